@@ -1,0 +1,27 @@
+"""Fast, exact estimation for Biogeme: ``estimate(algorithm=star_newton)``."""
+
+from biogeme_star.algorithm import StarNewton, star_bfgs, star_newton
+from biogeme_star.errors import DataError, ModelError, OptionError, StarError
+from biogeme_star.host import hook as _hook
+from biogeme_star.host.hook import disable, enable
+from biogeme_star.host.reducer import DatabaseReducer
+from biogeme_star.host.rough import rough_estimate
+from biogeme_star.reporting.history import history, plot_history
+
+__all__ = [
+    'DataError',
+    'DatabaseReducer',
+    'ModelError',
+    'OptionError',
+    'StarError',
+    'StarNewton',
+    'disable',
+    'enable',
+    'history',
+    'plot_history',
+    'rough_estimate',
+    'star_bfgs',
+    'star_newton',
+]
+
+_hook.install()

@@ -1,0 +1,71 @@
+"""The objects that users pass as ``algorithm=``."""
+
+from dataclasses import dataclass, fields
+from math import inf
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from biogeme_star.errors import OptionError
+
+ScheduleName = Literal['auto', 'published', 'uniform', 'full']
+EvaluatorName = Literal['auto', 'biogeme']
+CurvatureName = Literal['newton', 'bfgs']
+
+
+def check_seed(seed: object) -> None:
+    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0):
+        raise OptionError(f'seed must be None or a whole number from 0, not {seed!r}.')
+
+
+def check_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < inf:
+        raise OptionError(f'{name} must be a positive number, not {value!r}.')
+
+
+@dataclass(frozen=True, kw_only=True)
+class StarNewton:
+    """STAR, for ``BIOGEME.estimate(algorithm=...)``.
+
+    :param schedule: which rows each step uses. ``'auto'`` resamples where that saves work,
+        ``'published'`` follows the study's width update, ``'uniform'`` takes uniform batches
+        of the same sizes, and ``'full'`` never resamples.
+    :param evaluator: ``'auto'`` takes the fastest path that covers the model, and
+        ``'biogeme'`` takes no shortcut.
+    :param curvature: ``'newton'`` steps with Hessians, ``'bfgs'`` with gradients alone.
+    :param seed: for the reductions and the bootstrap. ``None`` follows Biogeme's ``seed``.
+    :param initial_width: the first bucket width of ``'published'`` and ``'uniform'``.
+    """
+
+    schedule: ScheduleName = 'auto'
+    evaluator: EvaluatorName = 'auto'
+    curvature: CurvatureName = 'newton'
+    seed: int | None = None
+    initial_width: float = 1.0
+
+    def __new__(cls, *values: Any, **options: Any) -> 'StarNewton':
+        accepted = [field.name for field in fields(cls)]
+        unknown = [*values, *(name for name in options if name not in accepted)]
+        if unknown:
+            raise OptionError(
+                f'Unknown option {unknown[0]!r}. StarNewton accepts, by name: {", ".join(accepted)}.'
+            )
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, choices in (
+            ('schedule', get_args(ScheduleName)),
+            ('evaluator', get_args(EvaluatorName)),
+            ('curvature', get_args(CurvatureName)),
+        ):
+            if getattr(self, name) not in choices:
+                accepted = ', '.join(map(repr, choices))
+                raise OptionError(f'{name} must be one of {accepted}, not {getattr(self, name)!r}.')
+        check_seed(self.seed)
+        check_positive('initial_width', self.initial_width)
+
+
+star_newton = StarNewton()
+star_bfgs = StarNewton(curvature='bfgs')
+
+#: The values that ``optimization_algorithm`` accepts.
+BY_NAME = {'star_newton': star_newton, 'star_bfgs': star_bfgs}

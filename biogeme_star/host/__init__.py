@@ -1,0 +1,3 @@
+"""The adapter: every use of Biogeme's internals is in this package."""
+
+from biogeme_star.host import version as version

@@ -1,0 +1,169 @@
+"""Build Biogeme's results object and write its reports."""
+
+import html
+from dataclasses import fields, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from biogeme.biogeme import BIOGEME
+from biogeme.filenames import get_new_file_name
+from biogeme.results_processing import EstimationResults, RawEstimationResults, generate_html_file
+
+from biogeme_star.algorithm import StarNewton
+from biogeme_star.arrays import Floats
+from biogeme_star.errors import StarError
+from biogeme_star.estimation import Fit
+from biogeme_star.host.draws import kept_draws
+from biogeme_star.model.problem import Model, Table
+from biogeme_star.solver.records import Iteration
+from biogeme_star.solver.step import parameter_scales
+
+
+def scaled_inverse(matrix: Floats) -> Floats:
+    """A pseudo-inverse that does not take a variable in large units for a singularity."""
+    matrix = np.nan_to_num(matrix)
+    scales = np.outer(*[parameter_scales(matrix)] * 2)
+    inverse: Floats = np.linalg.pinv(matrix / scales, 1e-13, hermitian=True) / scales
+    return inverse
+
+
+class StarResults(EstimationResults):  # type: ignore[misc]
+    """Biogeme's results, with the iterations, and with matrices inverted once and scaled."""
+
+    def __init__(self, raw: RawEstimationResults, iterations: tuple[Iteration, ...] = ()) -> None:
+        super().__init__(raw)
+        self.star_iterations = iterations
+
+    @cached_property
+    def _covariances(self) -> dict[str, Floats]:
+        bhhh = np.array(self.raw_estimation_results.bhhh, dtype=np.float64)
+        matrices = {'bhhh': scaled_inverse(bhhh)}
+        if self.is_hessian_available:
+            hessian = np.array(self.raw_estimation_results.hessian, dtype=np.float64)
+            classical = scaled_inverse(-hessian)
+            matrices |= {'rao_cramer': classical, 'robust': classical @ bhhh @ classical}
+        return matrices
+
+    def _covariance(self, kind: str) -> Any:
+        if self.are_derivatives_available and kind in self._covariances:
+            return self._covariances[kind].copy()
+        # Biogeme explains what is missing.
+        return getattr(super(), f'{kind}_variance_covariance_matrix')
+
+    rao_cramer_variance_covariance_matrix = property(lambda self: self._covariance('rao_cramer'))
+    robust_variance_covariance_matrix = property(lambda self: self._covariance('robust'))
+    bhhh_variance_covariance_matrix = property(lambda self: self._covariance('bhhh'))
+
+
+def iterations_of(results: EstimationResults) -> tuple[Iteration, ...]:
+    if not isinstance(results, StarResults):
+        raise StarError(
+            'These results hold no history. Only the results that a STAR estimation has just '
+            'returned do: the YAML file does not keep it.'
+        )
+    return results.star_iterations
+
+
+def _messages(fit: Fit, algorithm: StarNewton) -> dict[str, Any]:
+    solution = fit.solution
+    method = 'Newton' if fit.used_hessians else 'BFGS'
+    messages = {
+        'Algorithm': f'STAR ({method} trust region, {algorithm.schedule} schedule)',
+        'Evaluation path': fit.path,
+        'Reason for the general path': fit.reason,
+        'Cause of termination': solution.status.value,
+        'Parameters not identified': ', '.join(fit.unidentified) or None,
+        'Diverging parameters': ', '.join(fit.diverging) or None,
+        'Relative gradient': solution.relative_gradient,
+        'Number of iterations': len(solution.iterations),
+        'Passes over the data': round(solution.epochs, 2),
+        'Optimization time': timedelta(seconds=fit.seconds),
+    }
+    return {key: value for key, value in messages.items() if value is not None}
+
+
+def _listed(array: Floats | None) -> Any:
+    """Nested lists for YAML, in which Biogeme writes NaN as null."""
+    return None if array is None else np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload]
+
+
+def _bounds(values: Floats) -> list[float | None]:
+    return [value if np.isfinite(value) else None for value in values.tolist()]
+
+
+def build_results(
+    biogeme: BIOGEME, algorithm: StarNewton, model: Model, table: Table, fit: Fit
+) -> StarResults:
+    evaluation, database = fit.solution.evaluation, biogeme.database
+    draws = kept_draws(biogeme) if model.draw_types else None
+    null = biogeme.null_loglikelihood
+    values = {
+        'model_name': biogeme.model_name,
+        'user_notes': biogeme.user_notes,
+        'beta_names': list(model.names),
+        'beta_values': fit.solution.point.tolist(),
+        'lower_bounds': _bounds(model.lower),
+        'upper_bounds': _bounds(model.upper),
+        'gradient': _listed(evaluation.gradient),
+        'hessian': _listed(evaluation.hessian),
+        'bhhh': _listed(evaluation.bhhh),
+        'null_log_likelihood': None if null is None else float(null),
+        'initial_log_likelihood': fit.initial_value if np.isfinite(fit.initial_value) else None,
+        'final_log_likelihood': evaluation.value,
+        'data_name': f'flat {database.name}' if database.is_panel() else database.name,
+        'sample_size': table.units,
+        'number_of_observations': table.rows,
+        'monte_carlo': draws is not None,
+        'number_of_draws': int(biogeme.number_of_draws),
+        'types_of_draws': None if draws is None else dict(model.draw_types),
+        'number_of_excluded_data': database.number_of_excluded_data,
+        'draws_processing_time': timedelta(0) if draws is None else draws.duration,
+        'optimization_messages': _messages(fit, algorithm),
+        'convergence': fit.converged,
+        'bootstrap': [],
+        'bootstrap_time': None,
+    }
+    return StarResults(RawEstimationResults(**values), fit.solution.iterations)
+
+
+def without_derivatives(results: StarResults) -> StarResults:
+    """The results in the form that ``quick_estimate`` returns."""
+    raw = replace(
+        results.raw_estimation_results,
+        gradient=[],
+        hessian=[[]],
+        bhhh=[[]],
+        initial_log_likelihood=None,
+    )
+    return StarResults(raw, results.star_iterations)
+
+
+def write_yaml(biogeme: BIOGEME, results: StarResults, name: str | None, complete: bool) -> str:
+    """Write the YAML file. Since 3.3.4, Biogeme resumes a bootstrap that is not ``complete``."""
+    biogeme.yaml_filename = name = name or get_new_file_name(biogeme.model_name, 'yaml')
+    if 'bootstrap_complete' in {field.name for field in fields(RawEstimationResults)}:
+        results.raw_estimation_results.bootstrap_complete = complete
+    results.dump_yaml_file(filename=name)
+    return name
+
+
+def write_html(biogeme: BIOGEME, results: StarResults) -> None:
+    """Write Biogeme's page from a copy with escaped names, because Biogeme escapes nothing."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {plain(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        return html.escape(value, quote=False) if isinstance(value, str) else value
+
+    raw = results.raw_estimation_results
+    texts = ('model_name', 'data_name', 'beta_names', 'types_of_draws', 'optimization_messages')
+    escaped = StarResults(replace(raw, **{name: plain(getattr(raw, name)) for name in texts}))
+    # Biogeme 3.3.2 has no groups of parameters.
+    groups = getattr(biogeme, 'group_of_parameters', None)
+    options = {'group_of_parameters': plain(groups)} if groups else {}
+    biogeme.html_filename = get_new_file_name(biogeme.model_name, 'html')
+    generate_html_file(filename=biogeme.html_filename, estimation_results=escaped, **options)

@@ -1,0 +1,50 @@
+"""Biogeme's ``__model.iter`` file, from which an estimation resumes."""
+
+import logging
+import math
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from biogeme.biogeme import BIOGEME
+
+from biogeme_star.arrays import Floats
+
+logger = logging.getLogger('biogeme.star')
+
+
+class SavedIterations:
+    """Does nothing if ``save_iterations`` is off."""
+
+    def __init__(self, biogeme: BIOGEME, names: Sequence[str]) -> None:
+        self._names = names
+        self._path = Path(biogeme._save_iterations_file_name()) if biogeme.save_iterations else None
+
+    def read(self) -> dict[str, float]:
+        """The values in whole, valid lines. A cut-off last line may hold half a number."""
+        if self._path is None or not self._path.is_file():
+            return {}
+        values = {}
+        for line in self._path.read_text(encoding='utf-8-sig', errors='replace').split('\n')[:-1]:
+            name, _, text = line.rpartition(' = ')
+            with suppress(ValueError):
+                if name in self._names and math.isfinite(float(text)):
+                    values[name] = float(text)
+        logger.info('STAR: %d starting values come from %s', len(values), self._path)
+        return values
+
+    def write(self, point: Floats) -> None:
+        """Replace the file in one step, so that a killed run leaves a whole one."""
+        if self._path is None:
+            return
+        lines = [
+            f'{name} = {value}\n' for name, value in zip(self._names, point.tolist(), strict=True)
+        ]
+        draft = Path(f'{self._path}.{os.getpid()}.{threading.get_ident()}.tmp')
+        try:
+            draft.write_text(''.join(lines), encoding='utf-8')
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,119 @@
+"""``validate`` under STAR."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from biogeme.biogeme import BIOGEME
+from biogeme.database import Database
+from biogeme.model_elements import ModelElements, RegularAdapter
+from biogeme.results_processing import EstimationResults
+from biogeme.validation import ValidationResult
+from biogeme.validation.prepare_validation import split
+
+from biogeme_star.algorithm import StarNewton
+from biogeme_star.arrays import Floats, Integers
+from biogeme_star.errors import DataError, OptionError
+from biogeme_star.estimation import Estimator
+from biogeme_star.host.estimate import log_outcome, starting_point
+from biogeme_star.host.expressions import read_expression
+from biogeme_star.host.specification import prepare
+from biogeme_star.model import graph
+from biogeme_star.model.graph import Node
+from biogeme_star.model.numeric import values_of
+from biogeme_star.model.problem import Table
+from biogeme_star.objectives.base import Objective, Sample
+from biogeme_star.objectives.general import GeneralObjective
+from biogeme_star.resampling import fit_folds
+
+
+class _Fold(ValidationResult):  # type: ignore[misc]
+    """Builds Biogeme's own view of the fold only on request, since that flattens a panel."""
+
+    def __init__(self, biogeme: BIOGEME, fold: tuple[pd.Index, pd.Index], values: pd.DataFrame):
+        self._biogeme, (self._kept, self._held_out) = biogeme, fold
+        self.simulated_values = values
+
+    def _elements(self, units: pd.Index, names: list[str]) -> ModelElements:
+        self._biogeme.use_flatten_database = self._biogeme.database.is_panel()
+        whole = self._biogeme.model_elements
+        database = Database(whole.database.name, whole.database.dataframe.iloc[units])
+        return ModelElements(
+            expressions=dict(zip(names, whole.expressions.values(), strict=True)),
+            adapter=RegularAdapter(database),
+            draws_management=whole.draws_management.extract_slice(units),
+            use_jit=whole.use_jit,
+        )
+
+    @cached_property
+    def estimation_modeling_elements(self) -> ModelElements:
+        return self._elements(self._kept, list(self._biogeme.formulas))
+
+    @cached_property
+    def validation_modeling_elements(self) -> ModelElements:
+        return self._elements(self._held_out, list(self.simulated_values.columns))
+
+
+def _folds(table: Table, slices: int, groups: str | None) -> list[tuple[pd.Index, pd.Index]]:
+    """Biogeme's own split, so that a seed gives the same folds."""
+    units = pd.DataFrame(index=pd.RangeIndex(table.units))
+    if groups is not None:
+        rows = table.varies_within_units(table.columns[groups])
+        if rows.any():
+            raise DataError(
+                f'The group {groups!r} is missing or varies within a person in {table.locate(rows)}.'
+            )
+        units[groups] = table.per_unit(table.columns[groups])
+    most = table.units if groups is None else units[groups].nunique()
+    if not 2 <= slices <= most:
+        raise OptionError(f'The number of slices must be from 2 to {most}, not {slices}.')
+    return [(fold.estimation, fold.validation) for fold in split(units, slices, groups)]
+
+
+def _simulator(estimator: Estimator, formula: Node, is_likelihood: bool) -> Objective | Floats:
+    problem = estimator.problem
+    if is_likelihood:
+        return estimator.selection.objective
+    if formula.is_data:
+        values = values_of(formula, problem.table, problem.model.numerically_safe)
+        return problem.table.per_unit(values)
+    model = replace(problem.model, log_likelihood=formula)
+    return GeneralObjective(replace(problem, model=model), estimator.options.threads)
+
+
+def _simulate(simulator: Objective | Floats, point: Floats, units: Integers) -> Floats:
+    if not isinstance(simulator, Objective):
+        return simulator[units]
+    ordered = np.sort(units)
+    values = simulator.values(point, Sample(ordered, np.ones(len(units))))
+    return values[np.searchsorted(ordered, units)]
+
+
+def validate(
+    biogeme: BIOGEME,
+    algorithm: StarNewton,
+    estimation_results: EstimationResults,
+    slices: int,
+    groups: str | None = None,
+) -> list[ValidationResult]:
+    formulas = {name: read_expression(formula) for name, formula in biogeme.formulas.items()}
+    variables = [node.payload for node in graph.find(formulas.values(), 'column')]
+    estimator = prepare(biogeme, algorithm, variables + [groups] * (groups is not None))
+    folds = _folds(estimator.problem.table, slices, groups)
+    start = starting_point(estimator.problem.model, estimation_results.get_beta_values())
+    held_out = [units.to_numpy() for _, units in folds]
+    fits = fit_folds(estimator, start, held_out, int(biogeme.number_of_jobs))
+    simulators = {
+        name: _simulator(estimator, formula, biogeme.formulas[name] is biogeme.log_like)
+        for name, formula in formulas.items()
+    }
+    results = []
+    for number, (fold, units, fit) in enumerate(zip(folds, held_out, fits, strict=True), 1):
+        log_outcome(f'{biogeme.model_name}, validation fold {number}', fit)
+        values = {
+            f'{name} [validation fold {number}]': _simulate(simulator, fit.solution.point, units)
+            for name, simulator in simulators.items()
+        }
+        results.append(_Fold(biogeme, fold, pd.DataFrame(values)))
+    return results

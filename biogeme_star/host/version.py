@@ -1,0 +1,15 @@
+"""Refuse a Biogeme whose internals we do not know. This runs before any of them is imported."""
+
+from importlib.metadata import version
+
+from packaging.specifiers import SpecifierSet
+
+from biogeme_star.errors import StarError
+
+SUPPORTED = SpecifierSet('>=3.3.2,<3.4', prereleases=True)
+
+if (_installed := version('biogeme')) not in SUPPORTED:
+    raise StarError(
+        f'biogeme_star works with Biogeme from 3.3.2 to below 3.4, but {_installed} is installed. '
+        f'Run: pip install "biogeme{SUPPORTED}"'
+    )

@@ -1,0 +1,1 @@
+"""A model as an immutable graph over a table, and what can be read from it."""

@@ -1,0 +1,1 @@
+"""Log likelihoods with their derivatives, from general to fast."""

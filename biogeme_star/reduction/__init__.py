@@ -1,0 +1,1 @@
+"""Random-projection reduction of rows to fewer, weighted rows."""

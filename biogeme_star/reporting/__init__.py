@@ -1,0 +1,1 @@
+"""Logs, progress bars, tables and plots, all read from iteration records."""

@@ -1,0 +1,1 @@
+"""The STAR loop and its parts. Nothing here knows Biogeme."""

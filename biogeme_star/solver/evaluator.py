@@ -1,0 +1,62 @@
+"""The solver's access to an objective: it counts the work and supplies curvature."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from biogeme_star.arrays import Floats
+from biogeme_star.objectives.base import Evaluation, Need, Objective, Sample
+from biogeme_star.solver.schedules import Population
+
+
+class Evaluator:
+    def __init__(
+        self, objective: Objective, population: Population, lower: Floats, upper: Floats
+    ) -> None:
+        self.objective, self.full = objective, population.full
+        self.lower, self.upper = lower, upper
+        self.epochs = self.hessian_epochs = 0.0
+        self.total_row_weight = population.rows_per_unit * float(self.full.weights.sum())
+        self._number_of_draws = population.number_of_draws
+
+    def draws(self, sample: Sample) -> int:
+        return sample.draws or self._number_of_draws
+
+    def __call__(self, point: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
+        share = len(sample) / len(self.full) * self.draws(sample) / self._number_of_draws
+        self.epochs += share
+        self.hessian_epochs += share * (Need.HESSIAN in need)
+        return self.objective.evaluate(point, sample, need)
+
+    def with_differenced_hessian(self, point: Floats, evaluation: Evaluation) -> Evaluation:
+        """Add a Hessian from differences of full-data gradients, taken within the bounds."""
+        assert evaluation.bhhh is not None
+        # A parameter's typical change is the one that moves a unit's log likelihood by 1.
+        spread = np.sqrt(evaluation.bhhh.diagonal() / self.full.weights.sum())
+        widths = self.objective.precision ** (1 / 3) / np.maximum(
+            spread, 1e-2 / np.maximum(np.abs(point), 1)
+        )
+        hessian = np.zeros((len(point), len(point)))
+        for k, shift in enumerate(np.diag(widths)):
+            above = np.minimum(point + shift, self.upper)
+            below = np.maximum(point - shift, self.lower)
+            if above[k] > below[k]:
+                change = self(above, self.full).gradient - self(below, self.full).gradient
+                hessian[k] = change / (above[k] - below[k])
+        return replace(evaluation, hessian=(hessian + hessian.T) / 2)
+
+
+def bfgs_update(curvature: Floats, step: Floats, fall: Floats) -> Floats:
+    """Correct the curvature so that it explains the fall of the gradient along the step."""
+    predicted = curvature @ step
+    expected, observed = step @ predicted, step @ fall
+    if not expected > 0:
+        return curvature
+    if observed < 0.2 * expected:
+        # Powell's damping keeps the curvature positive where the objective is not concave.
+        blend = 0.8 * expected / (expected - observed)
+        fall, observed = blend * fall + (1 - blend) * predicted, 0.2 * expected
+    updated: Floats = (
+        curvature + np.outer(fall, fall) / observed - np.outer(predicted, predicted) / expected
+    )
+    return updated

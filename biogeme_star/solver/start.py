@@ -1,0 +1,42 @@
+"""Find a point to start from when the user's starting values will not do."""
+
+import numpy as np
+
+from biogeme_star.arrays import Floats
+from biogeme_star.objectives.base import Evaluation
+from biogeme_star.solver.evaluator import Evaluator
+
+# A log likelihood this low for each row means saturated probabilities, and no curvature.
+_SATURATED = -20.0
+
+
+def is_usable(evaluation: Evaluation) -> bool:
+    # Biogeme gives an impossible choice the finite log probability -1e30.
+    return evaluation.is_finite and abs(evaluation.value) < 1e23
+
+
+def usable_start(
+    evaluator: Evaluator, start: Floats, declared: Floats
+) -> tuple[Floats, Evaluation]:
+    """``start`` within its bounds or, if the likelihood is hopeless there, a better point.
+
+    The other points tried are the values declared in the model, and points ever closer to 0.
+    """
+    lower, upper = evaluator.lower, evaluator.upper
+    best = np.clip(start, lower, upper)
+    at_best = evaluator(best, evaluator.full)
+    hopeless = _SATURATED * evaluator.total_row_weight
+    # Values near 1 are often scales and nest parameters, which must keep away from 0.
+    large = np.abs(best) > 2
+    candidates = [declared]
+    for shrink in 10.0 ** -np.arange(1, 13):
+        candidates += [np.where(large, best * shrink, best), best * shrink]
+    candidates += [np.where(best == 0, nudge, best) for nudge in (1e-2, -1e-2, 1.0)]
+    for candidate in candidates:
+        if is_usable(at_best) and at_best.value > hopeless:
+            break
+        point = np.clip(candidate, lower, upper)
+        there = evaluator(point, evaluator.full)
+        if is_usable(there) and not (is_usable(at_best) and at_best.value >= there.value):
+            best, at_best = point, there
+    return best, at_best

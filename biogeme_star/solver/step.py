@@ -1,0 +1,141 @@
+"""The bounded trust-region step. Everything here maximises."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from biogeme_star.arrays import Floats, Mask
+
+# Curvature below this share of the largest is rounding error.
+_FLAT = 1e-13
+
+
+def parameter_scales(curvature: Floats) -> Floats:
+    """Scales that give the matrix entries of about 1 at most, whatever the variables' units."""
+    magnitudes = np.abs(curvature)
+    scales = np.sqrt(magnitudes.diagonal())
+    scales[scales == 0] = 1.0
+    # The diagonal is enough for a definite matrix, but may vanish at a saddle.
+    for _ in range(8):
+        largest = (magnitudes / scales / scales[:, None]).max(axis=1)
+        largest[largest == 0] = 1.0
+        if np.abs(np.log(largest)).max() < 0.1:
+            break
+        scales *= np.sqrt(largest)
+    return scales
+
+
+def _within_ball(gradient: Floats, eigen: tuple[Floats, Floats], radius: float) -> Floats:
+    """The maximum of g·s - s·A·s/2 for |s| ≤ radius, where A is positive definite."""
+    values, vectors = eigen
+    rotated = vectors.T @ gradient
+    shift = 0.0
+    for _ in range(100):
+        step = rotated / (values + shift)
+        length = float(np.linalg.norm(step))
+        if length <= radius * 1.001:
+            break
+        # Newton's method on 1/length, which is almost linear in the shift (Moré and Sorensen).
+        shift += (length / radius - 1) / np.sum((step / length) ** 2 / (values + shift))
+    return vectors @ step
+
+
+def _definite(matrix: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues, with wrong signs reversed and zeros raised, and eigenvectors."""
+    values, vectors = np.linalg.eigh(matrix)
+    magnitudes = np.abs(values)
+    return np.maximum(magnitudes, _FLAT * (magnitudes.max(initial=0) or 1.0)), vectors
+
+
+@dataclass(frozen=True)
+class Step:
+    point: Floats
+    #: The increase that the model predicts.
+    gain: float
+    #: In the model's scaled norm.
+    length: float
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticModel:
+    """A concave model of the objective around ``point``.
+
+    ``curvature`` is minus the Hessian or a stand-in for it. Where the objective bends
+    upwards, the model bends down by as much, so a step always climbs. Along a flat direction
+    without slope it does not move.
+    """
+
+    point: Floats
+    gradient: Floats
+    curvature: Floats
+    lower: Floats
+    upper: Floats
+    scales: Floats
+
+    @cached_property
+    def free(self) -> Mask:
+        """The parameters that the gradient does not press against a bound."""
+        held_below = (self.point <= self.lower) & (self.gradient <= 0)
+        held_above = (self.point >= self.upper) & (self.gradient >= 0)
+        return ~(held_below | held_above)
+
+    @cached_property
+    def _eigen(self) -> tuple[Floats, Floats]:
+        scales = self.scales[self.free]
+        return _definite(self.curvature[np.ix_(self.free, self.free)] / scales / scales[:, None])
+
+    @cached_property
+    def newton(self) -> Step:
+        """The step without a trust region. Its gain estimates the distance to the optimum."""
+        return self.step(np.inf)
+
+    def step(self, radius: float) -> Step:
+        scales, here = self.scales[self.free], self.point[self.free]
+        lower, upper = self.lower[self.free], self.upper[self.free]
+        low, high = (lower - here) * scales, (upper - here) * scales
+        gradient = self.gradient[self.free] / scales
+        values, vectors = self._eigen
+        step = _within_ball(gradient, self._eigen, radius)
+        if ((step < low) | (step > high)).any():
+            step = _within_box(gradient, (vectors * values) @ vectors.T, low, high, radius)
+        point = self.point.copy()
+        # A bound that is reached must be met exactly, or the next model would not see it.
+        point[self.free] = np.select(
+            [step <= low, step >= high], [lower, upper], (here + step / scales).clip(lower, upper)
+        )
+        gain = gradient @ step - values @ (vectors.T @ step) ** 2 / 2
+        return Step(point, float(gain), float(np.linalg.norm(step)))
+
+
+def _within_box(
+    gradient: Floats, matrix: Floats, low: Floats, high: Floats, radius: float
+) -> Floats:
+    """The maximum within the ball and the box, by an active-set method that only ever climbs."""
+    step = np.zeros(len(gradient))
+    held = np.zeros(len(gradient), dtype=bool)
+    for _ in range(3 * len(gradient) + 10):
+        free = ~held
+        target = step.copy()
+        room = radius**2 - step[held] @ step[held]
+        if free.any() and room > 0:
+            slope = gradient[free] - matrix[np.ix_(free, held)] @ step[held]
+            eigen = _definite(matrix[np.ix_(free, free)])
+            target[free] = _within_ball(slope, eigen, np.sqrt(room))
+        outside = (target < low) | (target > high)
+        if outside.any():
+            wall = np.where(target < low, low, high)[outside]
+            fractions = (wall - step[outside]) / (target - step)[outside]
+            first = np.flatnonzero(outside)[fractions.argmin()]
+            step = np.clip(step + fractions.min() * (target - step), low, high)
+            step[first], held[first] = wall[fractions.argmin()], True
+            continue
+        step = target
+        slope = gradient - matrix @ step
+        # On the edge of the ball, part of the slope is balanced by the ball itself.
+        pressure = max(0.0, slope[free] @ step[free] / max(step[free] @ step[free], 1e-300))
+        inwards = np.where(step <= low, 1, -1) * (slope - pressure * step) * held
+        if inwards.max() <= 1e-10 * np.abs(gradient).max():
+            break
+        held[inwards.argmax()] = False
+    return step
