@@ -11,7 +11,7 @@ import numpy as np
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
 from biogeme_star.errors import DataError
-from biogeme_star.model.nests import nest_parameters
+from biogeme_star.model.roles import exponent_parameters, nest_parameters
 from biogeme_star.model.problem import Problem
 from biogeme_star.objectives.base import Need, Objective, Sample
 from biogeme_star.objectives.selection import Selection
@@ -22,6 +22,7 @@ from biogeme_star.solver.loop import Observer, Search
 from biogeme_star.solver.records import Settings, Solution, Status
 from biogeme_star.solver.schedules import Auto, Population, Published, Schedule, Uniform
 from biogeme_star.solver.start import is_usable, usable_start
+from biogeme_star.solver.state import States
 from biogeme_star.threads import single_threaded_blas
 
 # A nest this tight is a limit case: within it, the best alternative is always chosen.
@@ -121,7 +122,10 @@ class Estimator:
             raise self._undefined(objective, population.full, point)
         newton = analytical and self.options.algorithm.curvature == 'newton'
         schedule = self._schedule(population, objective)
-        solution = Search(evaluator, schedule, settings, newton, observer).run(point, there)
+        # While its coefficient is still far off, an exponent would run to a wrong valley.
+        held = np.isin(model.names, list(exponent_parameters(model.log_likelihood)))
+        states = States(evaluator, settings, newton, held)
+        solution = Search(evaluator, states, schedule, settings, observer).run(point, there)
         unidentified, diverging = self._faults(evaluator, solution)
         if not np.array_equal(point, model.initial):
             there = evaluator(model.initial, population.full)

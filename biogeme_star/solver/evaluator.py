@@ -1,4 +1,4 @@
-"""The solver's access to an objective: it counts the work and supplies curvature."""
+"""The solver's access to an objective: it counts the work."""
 
 from dataclasses import replace
 
@@ -44,19 +44,3 @@ class Evaluator:
                 change = self(above, self.full).gradient - self(below, self.full).gradient
                 hessian[k] = change / (above[k] - below[k])
         return replace(evaluation, hessian=(hessian + hessian.T) / 2)
-
-
-def bfgs_update(curvature: Floats, step: Floats, fall: Floats) -> Floats:
-    """Correct the curvature so that it explains the fall of the gradient along the step."""
-    predicted = curvature @ step
-    expected, observed = step @ predicted, step @ fall
-    if not expected > 0:
-        return curvature
-    if observed < 0.2 * expected:
-        # Powell's damping keeps the curvature positive where the objective is not concave.
-        blend = 0.8 * expected / (expected - observed)
-        fall, observed = blend * fall + (1 - blend) * predicted, 0.2 * expected
-    updated: Floats = (
-        curvature + np.outer(fall, fall) / observed - np.outer(predicted, predicted) / expected
-    )
-    return updated

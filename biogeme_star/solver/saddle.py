@@ -37,7 +37,8 @@ def escape(
 
     Rounding can fake such curvature, so only a real increase counts.
     """
-    assert here.hessian is not None
+    if here.hessian is None or not np.isfinite(here.hessian).all():
+        return None
     mean_weight = evaluator.full.weights.mean()
     for direction in _rising_directions(evaluator, point, here.hessian):
         for promised in (0.01 * abs(here.value), 10 * mean_weight, mean_weight, 0.01 * mean_weight):

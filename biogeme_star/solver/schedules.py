@@ -62,10 +62,6 @@ class Schedule:
     def next(self, plan: Plan, progress: Progress) -> Plan:
         return self.exact
 
-    def confirming(self) -> Plan:
-        """The solver thinks that it is done, which only the full data can show."""
-        return self.exact
-
 
 class Published(Schedule):
     """A new reduction for each step, at a width that shrinks with the relative gradient."""

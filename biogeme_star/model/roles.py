@@ -1,4 +1,4 @@
-"""Find the nest parameters of a model."""
+"""Find the parameters that play a special part in a model."""
 
 from biogeme_star.model import graph
 from biogeme_star.model.graph import Node
@@ -16,3 +16,10 @@ def nest_parameters(root: Node) -> set[str]:
     exponents = [node.args[0] for node in graph.find(inside, 'exp')]
     factors = {arg for node in exponents if node.op == 'product' for arg in node.args}
     return names | {node.payload for node in divisors & factors if node.op == 'parameter'}
+
+
+def exponent_parameters(root: Node) -> set[str]:
+    """Those in the power of a Box-Cox or another transformation of the data."""
+    powers = [node for node in graph.find([root], 'boxcox', 'power') if node.args[0].is_data]
+    in_powers = {name for node in powers for name in node.args[1].parameters}
+    return in_powers - nest_parameters(root)
