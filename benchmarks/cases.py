@@ -101,7 +101,7 @@ def mixed(panel: bool = False) -> Case:
     return Case(database, log(MonteCarlo(probability)), {'number_of_draws': 100})
 
 
-def _swissmetro_choice(time: Expression, cost: Expression) -> tuple[Any, ...]:
+def swissmetro_choice(time: Expression, cost: Expression) -> tuple[Any, ...]:
     data = swissmetro
     utilities = {
         1: beta('asc_train') + time * data.TRAIN_TT_SCALED + cost * data.TRAIN_COST_SCALED,
@@ -112,7 +112,7 @@ def _swissmetro_choice(time: Expression, cost: Expression) -> tuple[Any, ...]:
 
 
 def swissmetro_logit() -> Case:
-    choice = _swissmetro_choice(beta('b_time'), beta('b_cost'))
+    choice = swissmetro_choice(beta('b_time'), beta('b_cost'))
     return Case(swissmetro.read_data(), models.loglogit(*choice))
 
 
@@ -121,7 +121,7 @@ def swissmetro_panel() -> Case:
     log_cost = beta('b_cost') + Beta('s_cost', 1, None, None, 0) * Draws(
         'xi_cost', 'NORMAL_HALTON3'
     )
-    trajectory = PanelLikelihoodTrajectory(models.logit(*_swissmetro_choice(time, -exp(log_cost))))
+    trajectory = PanelLikelihoodTrajectory(models.logit(*swissmetro_choice(time, -exp(log_cost))))
     database = swissmetro.read_data()
     database.panel('ID')
     return Case(database, log(MonteCarlo(trajectory)), {'number_of_draws': 1000})

@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -11,7 +12,12 @@ import numpy as np
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
 from biogeme_star.errors import DataError
-from biogeme_star.model.roles import exponent_parameters, nest_parameters
+from biogeme_star.model.roles import (
+    data_magnitudes,
+    exponent_parameters,
+    nest_parameters,
+    spread_parameters,
+)
 from biogeme_star.model.problem import Problem
 from biogeme_star.objectives.base import Need, Objective, Sample
 from biogeme_star.objectives.selection import Selection
@@ -20,6 +26,7 @@ from biogeme_star.solver.diagnosis import diagnose
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.loop import Observer, Search
 from biogeme_star.solver.records import Settings, Solution, Status
+from biogeme_star.solver.restraints import Restraints, Roles
 from biogeme_star.solver.schedules import Auto, Population, Published, Schedule, Uniform
 from biogeme_star.solver.start import is_usable, usable_start
 from biogeme_star.solver.state import States
@@ -78,6 +85,16 @@ class Estimator:
                 self._selection = Selection(self.problem, shortcuts, self.options.threads)
             return self._selection
 
+    @cached_property
+    def _magnitudes(self) -> Floats:
+        return data_magnitudes(self.problem)
+
+    @cached_property
+    def _roles(self) -> Roles:
+        names, root = self.problem.model.names, self.problem.model.log_likelihood
+        spreads = [np.isin(names, list(group)) for group in spread_parameters(root)]
+        return Roles(np.isin(names, list(exponent_parameters(root))), spreads)
+
     def population(self, weights: Floats) -> Population:
         full = Sample.from_weights(weights)
         return Population(
@@ -116,21 +133,25 @@ class Estimator:
         model, settings = self.problem.model, self.options.settings
         analytical = settings.second_derivatives == 'analytical'
         objective.prepare(Need.HESSIAN if analytical else Need.BHHH)
-        evaluator = Evaluator(objective, population, model.lower, model.upper)
+        evaluator = Evaluator(objective, population, (model.lower, model.upper), self._magnitudes)
         point, there = usable_start(evaluator, start, model.initial)
         if not is_usable(there):
             raise self._undefined(objective, population.full, point)
         newton = analytical and self.options.algorithm.curvature == 'newton'
         schedule = self._schedule(population, objective)
-        # While its coefficient is still far off, an exponent would run to a wrong valley.
-        held = np.isin(model.names, list(exponent_parameters(model.log_likelihood)))
-        states = States(evaluator, settings, newton, held)
-        solution = Search(evaluator, states, schedule, settings, observer).run(point, there)
+        restraints = Restraints(point, model.lower, model.upper, self._roles)
+        states = States(evaluator, settings, newton, restraints)
+        search = Search(evaluator, states, schedule, settings, observer)
+        solution = search.run(point, there, self._roles.spreads)
         unidentified, diverging = self._faults(evaluator, solution)
+        if diverging:
+            solution = replace(solution, status=Status.DIVERGING)
+        if settings.second_derivatives == 'never':
+            solution = replace(solution, evaluation=replace(solution.evaluation, hessian=None))
         if not np.array_equal(point, model.initial):
             there = evaluator(model.initial, population.full)
         return Fit(
-            solution=replace(solution, status=Status.DIVERGING) if diverging else solution,
+            solution=solution,
             path=objective.path,
             reason=self.selection.reason,
             unidentified=unidentified,

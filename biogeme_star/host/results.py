@@ -32,8 +32,12 @@ def scaled_inverse(matrix: Floats) -> Floats:
 class StarResults(EstimationResults):  # type: ignore[misc]
     """Biogeme's results, with the iterations, and with matrices inverted once and scaled."""
 
-    def __init__(self, raw: RawEstimationResults, iterations: tuple[Iteration, ...] = ()) -> None:
-        super().__init__(raw)
+    def __init__(
+        self,
+        raw_estimation_results: RawEstimationResults,
+        iterations: tuple[Iteration, ...] | None = None,
+    ) -> None:
+        super().__init__(raw_estimation_results)
         self.star_iterations = iterations
 
     @cached_property
@@ -58,7 +62,7 @@ class StarResults(EstimationResults):  # type: ignore[misc]
 
 
 def iterations_of(results: EstimationResults) -> tuple[Iteration, ...]:
-    if not isinstance(results, StarResults):
+    if not isinstance(results, StarResults) or results.star_iterations is None:
         raise StarError(
             'These results hold no history. Only the results that a STAR estimation has just '
             'returned do: the YAML file does not keep it.'

@@ -1,7 +1,16 @@
-"""Find the parameters that play a special part in a model."""
+"""What the form of a model says about its parameters."""
 
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from biogeme_star.arrays import Floats
 from biogeme_star.model import graph
 from biogeme_star.model.graph import Node
+from biogeme_star.model.linear import affine_forms
+from biogeme_star.model.numeric import Program
+from biogeme_star.model.problem import Problem
 
 
 def nest_parameters(root: Node) -> set[str]:
@@ -18,8 +27,34 @@ def nest_parameters(root: Node) -> set[str]:
     return names | {node.payload for node in divisors & factors if node.op == 'parameter'}
 
 
+def spread_parameters(root: Node) -> list[set[str]]:
+    """For each random term, the parameters that multiply it."""
+    spreads = defaultdict(set)
+    for product in graph.find([root], 'product'):
+        for arg in product.args:
+            if arg.is_random and not arg.parameters:
+                spreads[arg] |= {other.payload for other in product.args if other.op == 'parameter'}
+    return [names for names in spreads.values() if names]
+
+
 def exponent_parameters(root: Node) -> set[str]:
     """Those in the power of a Box-Cox or another transformation of the data."""
     powers = [node for node in graph.find([root], 'boxcox', 'power') if node.args[0].is_data]
-    in_powers = {name for node in powers for name in node.args[1].parameters}
-    return in_powers - nest_parameters(root)
+    return {name for node in powers for name in node.args[1].parameters} - nest_parameters(root)
+
+
+def data_magnitudes(problem: Problem) -> Floats:
+    """For each parameter, the typical size of the data that it multiplies, from a few rows."""
+    model, table = problem.model, problem.table
+    forms = affine_forms([model.log_likelihood])
+    largest = graph.postorder([model.log_likelihood], lambda node: node not in forms)
+    terms = [term for node in largest if node in forms for term in forms[node].coefficients.items()]
+    units = np.flatnonzero(problem.weights)
+    rows = table.first_rows(units[:: max(1, len(units) // 256)])
+    coefficients = [coefficient for _, coefficient in terms]
+    known = {node: table.columns[node.payload][rows] for node in graph.find(coefficients, 'column')}
+    sizes = dict.fromkeys(model.names, 0.0)
+    for (name, _), values in zip(terms, Program(coefficients, False)(known), strict=True):
+        size = float(np.abs(values).mean())
+        sizes[name] = max(sizes[name], size if math.isfinite(size) else 0.0)
+    return np.array(list(sizes.values()))

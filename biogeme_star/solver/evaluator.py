@@ -7,17 +7,36 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.objectives.base import Evaluation, Need, Objective, Sample
 from biogeme_star.solver.schedules import Population
+from biogeme_star.solver.step import parameter_scales
+
+
+_LEAST_EFFECT = 1e-3
 
 
 class Evaluator:
+    """``magnitudes`` are the sizes of the data that the parameters multiply, or 0."""
+
     def __init__(
-        self, objective: Objective, population: Population, lower: Floats, upper: Floats
+        self,
+        objective: Objective,
+        population: Population,
+        bounds: tuple[Floats, Floats],
+        magnitudes: Floats,
     ) -> None:
         self.objective, self.full = objective, population.full
-        self.lower, self.upper = lower, upper
+        self.lower, self.upper = bounds
+        self._least_scales = _LEAST_EFFECT * magnitudes * np.sqrt(self.full.weights.sum())
         self.epochs = self.hessian_epochs = 0.0
         self.total_row_weight = population.rows_per_unit * float(self.full.weights.sum())
         self._number_of_draws = population.number_of_draws
+
+    def scales(self, curvature: Floats) -> Floats:
+        """The parameters' scales, each at least a small part of that of its data.
+
+        The curvature of a variable that no alternative differs in is pure rounding. Scaled
+        up, it would let the search chase rounding errors at absurd values.
+        """
+        return np.maximum(parameter_scales(curvature), self._least_scales)
 
     def draws(self, sample: Sample) -> int:
         return sample.draws or self._number_of_draws

@@ -1,14 +1,14 @@
 """STAR: plan a sample, take a trust-region step on it, and stop only on the full data."""
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, Mask
 from biogeme_star.objectives.base import Evaluation, Need
 from biogeme_star.solver.evaluator import Evaluator
+from biogeme_star.solver.mirror import better_mirror_image
 from biogeme_star.solver.records import Iteration, Settings, Solution, Status
 from biogeme_star.solver.saddle import escape
 from biogeme_star.solver.schedules import Plan, Progress, Schedule
@@ -20,8 +20,6 @@ Observer = Callable[[Iteration, Floats], None]
 
 # A step that gains less than this for each parameter leaves the Hessian much as it was.
 _SMALL_GAIN = 2.0
-# Held parameters are let go when the others have this share of the value left to gain.
-_RELEASE = 2e-3
 
 
 class Search:
@@ -37,7 +35,7 @@ class Search:
     ) -> None:
         self._evaluate, self._states, self._schedule = evaluator, states, schedule
         self._settings, self._observer = settings, observer
-        self._full = evaluator.full
+        self._full, self._restraints = evaluator.full, states.restraints
         mean_weight = float(self._full.weights.mean())
         self._stop = StopRule(settings.tolerance, evaluator.objective.precision, mean_weight)
         # At a radius of 1, every parameter may move a unit's log likelihood by about 1.
@@ -47,8 +45,12 @@ class Search:
         self._began = time.perf_counter()
         self._sampling_time = 0.0
 
-    def run(self, start: Floats, at_start: Evaluation) -> Solution:
-        """Climb from ``start``, where the full-data evaluation is ``at_start``."""
+    def run(self, start: Floats, at_start: Evaluation, spreads: Sequence[Mask]) -> Solution:
+        """Climb from ``start``, where the full-data evaluation is ``at_start``.
+
+        ``spreads`` are groups of parameters that may change sign together to little effect.
+        """
+        self._start, self._spreads = start, spreads
         self._best, self._best_value, self._latest = start, at_start.value, start
         try:
             state, status = self._climb(self._first_state(start, at_start))
@@ -56,36 +58,40 @@ class Search:
             status = Status.INTERRUPTED
         if status in (Status.INTERRUPTED, Status.MAX_ITERATIONS):
             state = self._confirmed(self._latest)
-        evaluation = state.evaluation
-        if self._settings.second_derivatives == 'never':
-            evaluation = replace(evaluation, hessian=None)
         gradient, iterations = float(state.relative_gradient.max()), tuple(self._iterations)
         return Solution(
-            state.point, evaluation, status, gradient, iterations, self._evaluate.epochs
+            state.point, state.evaluation, status, gradient, iterations, self._evaluate.epochs
         )
 
     def _climb(self, state: State) -> tuple[State, Status]:
         while True:
-            off_the_saddle = None
+            higher = None
             if self._stop.is_stationary(state) or self._stop.is_stalled(state, self._radius):
-                if not state.is_exact or state.evaluation.bhhh is None or self._states.held.any():
+                if not state.is_exact or state.evaluation.bhhh is None or self._restraints.active:
                     state = self._confirmed(
                         state.point, state.evaluation if state.is_exact else None
                     )
                     continue
-                least = max(10 * self._stop.negligible_gain(state), self._stop.rounding(state))
-                off_the_saddle = escape(self._evaluate, state.point, state.evaluation, least)
-                if off_the_saddle is None:
+                higher = self._higher_point(state)
+                if higher is None:
                     return state, Status.CONVERGED if self._stop.is_close(state) else Status.STALLED
             if len(self._iterations) >= self._settings.max_iterations:
                 return state, Status.MAX_ITERATIONS
-            if off_the_saddle is None:
+            if higher is None:
                 moved = self._stepped(state)
             else:
                 self._radius = self._first_radius
-                moved = self._states.fresh(off_the_saddle, state.plan)
+                moved = self._states.fresh(higher, state.plan)
             self._record(moved, accepted=moved.point is not state.point)
-            state = self._replanned(state, self._released(moved))
+            state = self._replanned(state, self._relaxed(moved))
+
+    def _higher_point(self, state: State) -> Floats | None:
+        """A better point than this stationary one, to which no gradient leads."""
+        least = max(10 * self._stop.negligible_gain(state), self._stop.rounding(state))
+        higher = escape(self._evaluate, state.point, state.evaluation, least)
+        if higher is not None:
+            return higher
+        return better_mirror_image(self._evaluate, state, self._start, self._spreads, least)
 
     def _stepped(self, state: State) -> State:
         """The state after one trust-region step. It keeps its point if the step is refused."""
@@ -130,18 +136,19 @@ class Search:
     def _first_state(self, start: Floats, at_start: Evaluation) -> State:
         plan = self._timed(self._schedule.first)
         state = self._states.fresh(start, plan, at_start if plan.sample is self._full else None)
-        state = self._released(self._checked(state))
+        state = self._relaxed(self._checked(state))
         # Given the exact gradient, the schedule can tell how far there is to go.
         return state if plan.hessian_sample is plan.sample else self._replanned(state, state)
 
-    def _released(self, state: State) -> State:
-        held = self._states.held
-        if not held.any() or state.model.newton.gain > _RELEASE * abs(state.evaluation.value):
-            return state
-        self._states.held = np.zeros_like(held)
-        return self._states.with_curvature(
-            state.point, state.plan, state.evaluation, state.model.curvature, state.is_exact
-        )
+    def _relaxed(self, state: State) -> State:
+        while True:
+            gain = state.model.newton.gain
+            nearly_done = state.plan.sample is self._full and gain < self._stop.mean_weight
+            if not self._restraints.relax(gain / max(abs(state.evaluation.value), 1), nearly_done):
+                return state
+            state = self._states.with_curvature(
+                state.point, state.plan, state.evaluation, state.model.curvature, state.is_exact
+            )
 
     def _replanned(self, before: State, state: State) -> State:
         now, then = (float(np.linalg.norm(each.relative_gradient)) for each in (state, before))
@@ -170,7 +177,7 @@ class Search:
 
     def _confirmed(self, point: Floats, known: Evaluation | None = None) -> State:
         """The final form of the state, at ``point`` or else at the best point known."""
-        self._states.held = np.zeros_like(self._states.held)
+        self._restraints.lift()
         if known is None:
             self._radius = max(self._radius, 1e-3 * self._first_radius)
         state = self._states.final(point, self._schedule.exact, known)

@@ -5,7 +5,6 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.objectives.base import Evaluation
 from biogeme_star.solver.evaluator import Evaluator
-from biogeme_star.solver.step import parameter_scales
 
 _MOST_DIRECTIONS = 4
 
@@ -20,7 +19,7 @@ def _rising_directions(evaluator: Evaluator, point: Floats, hessian: Floats) -> 
         if not chosen.any():
             continue
         block = hessian[np.ix_(chosen, chosen)]
-        scales = parameter_scales(block)
+        scales = evaluator.scales(hessian)[chosen]
         values, vectors = np.linalg.eigh(block / scales / scales[:, None])
         for value, vector in zip(values[::-1], vectors.T[::-1], strict=True):
             if value > 100 * np.sqrt(evaluator.objective.precision):

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from biogeme_star.arrays import Floats, Mask
+from biogeme_star.arrays import Floats
 from biogeme_star.objectives.base import Evaluation, Need
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.records import Settings
+from biogeme_star.solver.restraints import Restraints
 from biogeme_star.solver.schedules import Plan
-from biogeme_star.solver.step import QuadraticModel, parameter_scales
+from biogeme_star.solver.step import QuadraticModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +58,11 @@ def bfgs_update(curvature: Floats, step: Floats, fall: Floats) -> Floats:
 class States:
     """Builds states. Fresh curvature is the Hessian under ``newton``, and else the BHHH matrix."""
 
-    def __init__(self, evaluator: Evaluator, settings: Settings, newton: bool, held: Mask) -> None:
+    def __init__(
+        self, evaluator: Evaluator, settings: Settings, newton: bool, restraints: Restraints
+    ) -> None:
         self.newton = newton
-        #: These parameters stay where they are in every model that is built.
-        self.held = held
+        self.restraints = restraints
         self._evaluate, self._settings = evaluator, settings
         self._scales: Floats | float = 0.0
 
@@ -72,9 +74,8 @@ class States:
         magnitudes = np.abs(curvature) + np.diag(squares)
         if np.isfinite(magnitudes).all():
             # Scales shrink slowly, so that a parameter whose curvature fades cannot leap away.
-            self._scales = np.maximum(parameter_scales(magnitudes), self._scales / 2)
-        lower = np.where(self.held, point, self._evaluate.lower)
-        upper = np.where(self.held, point, self._evaluate.upper)
+            self._scales = np.maximum(self._evaluate.scales(magnitudes), self._scales / 2)
+        lower, upper = self.restraints.bounds
         scales = self._scales * np.ones(len(point))
         model = QuadraticModel(point, known.gradient, curvature, lower, upper, scales)
         return State(plan, known, model, exact)
@@ -108,17 +109,20 @@ class States:
             known = self._evaluate(point, full, need)
         elif known.bhhh is None:
             known = replace(known, bhhh=self._evaluate(point, full, Need.BHHH).bhhh)
-        if known.hessian is None and (mode != 'never' or _may_be_saddle(point, known)):
+        if known.hessian is None and (mode != 'never' or self._is_irregular(point, known)):
             known = self._evaluate.with_differenced_hessian(point, known)
         curvature = self._curvature(point, plan, known)
         return self.with_curvature(point, plan, known, curvature, exact=True)
 
-
-def _may_be_saddle(point: Floats, evaluation: Evaluation) -> bool:
-    """A saddle of a likelihood has a parameter at 0, or a direction in which no score moves."""
-    assert evaluation.bhhh is not None
-    if not evaluation.is_finite:
-        return False
-    scales = parameter_scales(evaluation.bhhh)
-    scaled = evaluation.bhhh / scales / scales[:, None]
-    return bool((np.abs(point) < 1e-8).any() or np.linalg.eigvalsh(scaled)[0] < 1e-10)
+    def _is_irregular(self, point: Floats, known: Evaluation) -> bool:
+        """Whether the BHHH matrix hints at a saddle, a ridge or a diverging parameter."""
+        assert known.bhhh is not None
+        if not known.is_finite:
+            return False
+        inside = (self._evaluate.lower < point) & (point < self._evaluate.upper)
+        scales = self._evaluate.scales(known.bhhh)
+        variances, vectors = np.linalg.eigh(known.bhhh / scales / scales[:, None])
+        if variances[0] < 1e-8 or (np.abs(point) < 1e-8).any():
+            return True
+        slopes = vectors.T @ (known.gradient * inside / scales)
+        return bool(slopes**2 @ (1 / variances) > 0.1 * self._evaluate.full.weights.mean())

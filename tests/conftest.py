@@ -1,0 +1,37 @@
+import os
+
+import matplotlib
+import pytest
+
+matplotlib.use('Agg')
+
+
+@pytest.fixture(autouse=True)
+def in_empty_directory(tmp_path, monkeypatch):
+    """Biogeme reads and writes files in the working directory."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope='session')
+def lpmc_path():
+    path = os.environ.get('LPMC_DATA')
+    if not path:
+        pytest.skip('LPMC_DATA does not name the London data')
+    return path
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Watch a method: ``calls(cls, name)`` returns a list that receives each call's arguments."""
+
+    def watch(owner, name):
+        original, seen = getattr(owner, name), []
+
+        def recording(*args, **kwargs):
+            seen.append(args)
+            return original(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, recording)
+        return seen
+
+    return watch

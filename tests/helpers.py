@@ -1,0 +1,91 @@
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from biogeme.expressions import Variable
+from families import database_of, loglogit, quiet_model, trips, utilities
+from numpy.testing import assert_allclose
+from packaging.version import Version
+
+from biogeme_star import StarNewton, star_newton
+from biogeme_star.host.specification import prepare
+from biogeme_star.objectives.base import Need, Sample
+
+ROOT = Path(__file__).parents[1]
+BIOGEME_VERSION = Version(version('biogeme'))
+GENERAL = "Biogeme's evaluator"
+EVERYTHING = Need.HESSIAN | Need.BHHH
+
+
+def logit_model(frame=None, formula=None, weight=None, panel=False, **options):
+    formulas = {'log_like': loglogit(utilities()) if formula is None else formula}
+    if weight is not None:
+        formulas['weight'] = Variable(weight)
+    return quiet_model(database_of(trips() if frame is None else frame, panel), formulas, **options)
+
+
+def star(model, **options):
+    return model.estimate(algorithm=StarNewton(**options))
+
+
+def path_of(results):
+    return results.optimization_messages.get('Evaluation path')
+
+
+def ran_star(results):
+    return results.optimization_messages['Algorithm'].startswith('STAR')
+
+
+def errors(results, kind='robust'):
+    return np.sqrt(getattr(results, f'{kind}_variance_covariance_matrix').diagonal())
+
+
+def assert_same_optimum(found, expected, errors_within=2e-3, estimates_within=0.01):
+    """Equal log likelihoods, and estimates within a small part of a standard error."""
+    assert found.algorithm_has_converged
+    assert found.beta_names == expected.beta_names
+    assert_allclose(found.final_log_likelihood, expected.final_log_likelihood, atol=1e-4, rtol=0)
+    gaps = np.abs(np.array(found.beta_values) - expected.beta_values)
+    assert (gaps <= estimates_within * errors(expected, 'rao_cramer')).all()
+    if errors_within:
+        for kind in ('rao_cramer', 'robust'):
+            assert_allclose(errors(found, kind), errors(expected, kind), rtol=errors_within)
+
+
+def objective_of(model, algorithm=star_newton):
+    estimator = prepare(model, algorithm)
+    return estimator.selection.objective, estimator.problem
+
+
+def some_point(problem, seed):
+    model = problem.model
+    shift = np.random.default_rng(seed).uniform(-0.4, 0.4, len(model.names))
+    return np.clip(model.initial + shift, model.lower + 0.1, model.upper - 0.1)
+
+
+def evaluate(objective, problem, point):
+    return objective.evaluate(point, Sample.from_weights(problem.weights), EVERYTHING)
+
+
+def assert_matches_biogeme(build, path, seed=0, evaluators=('auto', 'biogeme')):
+    """Our value and derivatives equal those of stock Biogeme's evaluator, on the named path."""
+    stock, expected = build(), None
+    stock.use_flatten_database = stock.database.is_panel()
+    reference = stock.function_evaluator
+    for evaluator in evaluators:
+        objective, problem = objective_of(build(), StarNewton(evaluator=evaluator))
+        assert objective.path == (path if evaluator == 'auto' else GENERAL)
+        assert list(problem.model.names) == stock.free_betas_names
+        point = some_point(problem, seed)
+        if expected is None:
+            values = dict(zip(problem.model.names, point, strict=True))
+            expected = reference.evaluate(values, gradient=True, hessian=True, bhhh=True)
+        found = evaluate(objective, problem, point)
+        assert_allclose(found.value, expected.function, rtol=1e-11, atol=1e-9)
+        pairs = [(found.gradient, expected.gradient), (found.hessian, expected.hessian)]
+        # Biogeme 3.3.2 leaves the weights out of its BHHH matrix.
+        if stock.weight is None or Version('3.3.3') <= BIOGEME_VERSION:
+            pairs.append((found.bhhh, expected.bhhh))
+        for ours, theirs in pairs:
+            assert np.isfinite(ours).all()
+            assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9 * np.abs(theirs).max())
