@@ -1,7 +1,7 @@
 """Time one estimation in this process, and print the outcome as one line of JSON.
 
 Usage: python measure.py CASE METHOD [SEED]
-METHOD is stock, hamabs, or SCHEDULE[:EVALUATOR], as in auto or published:biogeme.
+METHOD is stock or SCHEDULE[:EVALUATOR], as in auto or published:biogeme.
 """
 
 import json

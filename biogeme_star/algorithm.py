@@ -47,7 +47,8 @@ class StarNewton:
         unknown = [*values, *(name for name in options if name not in accepted)]
         if unknown:
             raise OptionError(
-                f'Unknown option {unknown[0]!r}. StarNewton accepts, by name: {", ".join(accepted)}.'
+                f'Unknown option {unknown[0]!r}. '
+                f'StarNewton accepts, by name: {", ".join(accepted)}.'
             )
         return super().__new__(cls)
 

@@ -12,22 +12,23 @@ import numpy as np
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
 from biogeme_star.errors import DataError
+from biogeme_star.model.problem import Problem
 from biogeme_star.model.roles import (
     data_magnitudes,
     exponent_parameters,
     nest_parameters,
     spread_parameters,
 )
-from biogeme_star.model.problem import Problem
 from biogeme_star.objectives.base import Need, Objective, Sample
 from biogeme_star.objectives.selection import Selection
 from biogeme_star.reduction.units import problem_reducer
+from biogeme_star.solver.auto import Auto
 from biogeme_star.solver.diagnosis import diagnose
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.loop import Observer, Search
 from biogeme_star.solver.records import Settings, Solution, Status
 from biogeme_star.solver.restraints import Restraints, Roles
-from biogeme_star.solver.schedules import Auto, Population, Published, Schedule, Uniform
+from biogeme_star.solver.schedules import Population, Published, Schedule, Uniform
 from biogeme_star.solver.start import is_usable, usable_start
 from biogeme_star.solver.state import States
 from biogeme_star.threads import single_threaded_blas

@@ -226,7 +226,7 @@ import json
 from families import random_model
 from helpers import path_of, star
 every = [star(random_model(family, 0), evaluator=evaluator) for family, evaluator in {cases}]
-print(json.dumps([(r.beta_values, r.convergence, r.optimization_messages['Evaluation path']) for r in every]))
+print(json.dumps([(r.beta_values, r.convergence, path_of(r)) for r in every]))
 """
     run = run_python(code, BIOGEME_FLOAT_TYPE='32')
     assert run.returncode == 0, run.stderr

@@ -88,7 +88,7 @@ def test_weighted_means_are_unbiased_and_tighter_than_a_uniform_samples():
 
 def test_rows_with_a_rare_dummy_are_kept():
     frame = trips(20_000).assign(rare=lambda f: f.index % 4000 == 0)
-    assert reduced(frame, 1000)['rare'].sum() >= 4
+    assert reduced(frame, 2000)['rare'].sum() == 5
 
 
 def test_constant_and_missing_values_do_no_harm():

@@ -17,10 +17,13 @@ from biogeme.expressions.power_constant import PowerConstant
 from biogeme.floating_point import NUMPY_FLOAT
 
 from biogeme_star.arrays import Floats
+from biogeme_star.compilation import compile_for
 from biogeme_star.model.graph import Node
 
 #: The precision in which Biogeme's formulas run.
 HOST_FLOAT: type[np.floating[Any]] = NUMPY_FLOAT
+
+_PIECE = 4096
 
 #: Operations whose class takes the operands and nothing else.
 PLAIN_OPERATORS: dict[str, type[Expression]] = {
@@ -113,16 +116,18 @@ def apply_formula(node: Node, operands: Sequence[Any], numerically_safe: bool) -
 
 @lru_cache(maxsize=64)
 def _vector_formula(op: str, payload: Any, arity: int, safe: bool) -> Callable[[Any], Any]:
-    return jax.jit(jax.vmap(_scalar_formula(op, payload, arity, safe)))
+    example = [np.zeros(_PIECE, HOST_FLOAT)] * arity
+    return compile_for(jax.vmap(_scalar_formula(op, payload, arity, safe)), (example,))
 
 
 def apply_elementwise(node: Node, operands: Sequence[Any], numerically_safe: bool) -> Floats:
     """The node's operation on NumPy arrays, in pieces of one size so as to compile once."""
-    size = 4096
     function = _vector_formula(node.op, node.payload, len(operands), numerically_safe)
     stacked = np.array(np.broadcast_arrays(*operands), dtype=HOST_FLOAT)
     flat = stacked.reshape(len(operands), -1)
     count = flat.shape[1]
-    padded = np.pad(flat, ((0, 0), (0, -count % size)), mode='edge')
-    pieces = [function(list(padded[:, start : start + size])) for start in range(0, count, size)]
+    padded = np.pad(flat, ((0, 0), (0, -count % _PIECE)), mode='edge')
+    pieces = [
+        function(list(padded[:, start : start + _PIECE])) for start in range(0, count, _PIECE)
+    ]
     return np.concatenate(pieces, dtype=np.float64)[:count].reshape(stacked.shape[1:])

@@ -154,7 +154,7 @@ def _keep_settings_in_searches() -> None:
             child.formulas[parent.weight_name] = parent.weight.deep_flat_copy()
         return child
 
-    BIOGEME.from_configuration_and_controller = classmethod(build)  # type: ignore[arg-type]
+    BIOGEME.from_configuration_and_controller = classmethod(build)
 
 
 def _watch_labels_and_draws() -> None:

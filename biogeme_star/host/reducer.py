@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from numbers import Integral
+from typing import TypeAlias
 
 import numpy as np
 from biogeme.database import Database
@@ -17,7 +18,7 @@ from biogeme_star.objectives.base import Sample
 from biogeme_star.reduction.lsh import Reduction
 from biogeme_star.reduction.units import unit_patterns, unit_reducer
 
-Column = str | Variable
+Column: TypeAlias = str | Variable
 
 
 def _names(columns: Column | Iterable[Column] | None) -> list[str]:

@@ -25,11 +25,10 @@ def scaled_inverse(matrix: Floats) -> Floats:
     """A pseudo-inverse that does not take a variable in large units for a singularity."""
     matrix = np.nan_to_num(matrix)
     scales = np.outer(*[parameter_scales(matrix)] * 2)
-    inverse: Floats = np.linalg.pinv(matrix / scales, 1e-13, hermitian=True) / scales
-    return inverse
+    return np.linalg.pinv(matrix / scales, 1e-13, hermitian=True) / scales
 
 
-class StarResults(EstimationResults):  # type: ignore[misc]
+class StarResults(EstimationResults):
     """Biogeme's results, with the iterations, and with matrices inverted once and scaled."""
 
     def __init__(

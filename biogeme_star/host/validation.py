@@ -28,10 +28,12 @@ from biogeme_star.objectives.general import GeneralObjective
 from biogeme_star.resampling import fit_folds
 
 
-class _Fold(ValidationResult):  # type: ignore[misc]
+class _Fold(ValidationResult):
     """Builds Biogeme's own view of the fold only on request, since that flattens a panel."""
 
-    def __init__(self, biogeme: BIOGEME, fold: tuple[pd.Index, pd.Index], values: pd.DataFrame):
+    def __init__(
+        self, biogeme: BIOGEME, fold: tuple[pd.Index, pd.Index], values: pd.DataFrame
+    ) -> None:
         self._biogeme, (self._kept, self._held_out) = biogeme, fold
         self.simulated_values = values
 
@@ -62,7 +64,7 @@ def _folds(table: Table, slices: int, groups: str | None) -> list[tuple[pd.Index
         rows = table.varies_within_units(table.columns[groups])
         if rows.any():
             raise DataError(
-                f'The group {groups!r} is missing or varies within a person in {table.locate(rows)}.'
+                f'The group {groups!r} is NaN or varies within a person in {table.locate(rows)}.'
             )
         units[groups] = table.per_unit(table.columns[groups])
     most = table.units if groups is None else units[groups].nunique()

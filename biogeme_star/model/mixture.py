@@ -28,7 +28,7 @@ def _is_share(node: Node) -> bool:
 
 def _spelt_out(share: Node) -> Node:
     """A share whose logit formulas are plain arithmetic, which can be differentiated."""
-    replacements = {}
+    replacements: dict[Node, Node] = {}
     for logit in graph.find([share], 'logit'):
         if logit.args[0].payload not in logit.payload.keys:
             raise NotApplicable('a class share refers to a class that does not exist')

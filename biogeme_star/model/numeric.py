@@ -115,5 +115,4 @@ def values_of(node: Node, table: Table, numerically_safe: bool) -> Floats:
         return table.columns[node.payload]
     if node.op == 'constant':
         return np.broadcast_to(node.payload, table.rows)
-    values: Floats = tabulate([node], table, numerically_safe)[0]
-    return values
+    return tabulate([node], table, numerically_safe)[0]

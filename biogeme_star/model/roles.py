@@ -29,7 +29,7 @@ def nest_parameters(root: Node) -> set[str]:
 
 def spread_parameters(root: Node) -> list[set[str]]:
     """For each random term, the parameters that multiply it."""
-    spreads = defaultdict(set)
+    spreads: dict[Node, set[str]] = defaultdict(set)
     for product in graph.find([root], 'product'):
         for arg in product.args:
             if arg.is_random and not arg.parameters:

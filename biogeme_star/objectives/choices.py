@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from biogeme_star.arrays import Integers, Mask
+from biogeme_star.errors import NotApplicable
 from biogeme_star.model import graph
 from biogeme_star.model.graph import Node
 from biogeme_star.model.numeric import values_of
 from biogeme_star.model.problem import Problem
-from biogeme_star.errors import NotApplicable
 
 
 @dataclass(frozen=True, eq=False)

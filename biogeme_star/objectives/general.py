@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from biogeme_star.arrays import Floats, Integers
+from biogeme_star.compilation import QUICK, Compilations
 from biogeme_star.host.formulas import HOST_FLOAT
 from biogeme_star.model import graph
 from biogeme_star.model.graph import Node
@@ -23,7 +24,6 @@ from biogeme_star.objectives.base import (
     Sample,
     weighted_outer_product,
 )
-from biogeme_star.objectives.compilation import QUICK, Compilations
 from biogeme_star.objectives.tracing import Scope, points_per_row
 
 _FEW_UNITS = 32
@@ -119,10 +119,11 @@ class GeneralObjective(Objective):
         def total(parameters: list[Array]) -> Array:
             return jax.vmap(self._unit_value, in_axes=(None, 0))(parameters, batch) @ weights
 
-        hessian: Array = jax.jacfwd(lambda x: jnp.stack(jax.grad(total)(list(x))))(theta)
-        return hessian
+        return jax.jacfwd(lambda x: jnp.stack(jax.grad(total)(list(x))))(theta)
 
-    def _compiled(self, kind: str, unit: int) -> tuple[Future[Callable[..., Any]], int]:
+    def _compiled(
+        self, kind: Literal['values', 'scores', 'hessian'], unit: int
+    ) -> tuple[Future[Callable[..., Any]], int]:
         """The function for units as long as this one, and its batch size."""
         length, count = int(self._padded_lengths[unit]), len(self._problem.model.names)
         size = self._batch_size(length, count if kind == 'hessian' else 1)
@@ -133,7 +134,7 @@ class GeneralObjective(Objective):
             arguments = (np.zeros(count, HOST_FLOAT), self._batch(np.array([unit]), size))
             return (*arguments, np.zeros(size, HOST_FLOAT)) if kind == 'hessian' else arguments
 
-        function = {'values': self._values, 'scores': self._scores, 'hessian': self._hessian}[kind]
+        function = getattr(self, f'_{kind}')
         options = QUICK if kind == 'values' else None
         return self._compilations.start((kind, length), function, example, options), size
 
@@ -163,7 +164,7 @@ class GeneralObjective(Objective):
                 batch = self._batch(piece.units, size)
                 hessian += np.asarray(function.result()(theta.astype(HOST_FLOAT), batch, weights))
         bhhh = weighted_outer_product(scores, block.weights) if Need.BHHH in need else None
-        return Evaluation(values @ block.weights, scores @ block.weights, hessian, bhhh)
+        return Evaluation(float(values @ block.weights), scores @ block.weights, hessian, bhhh)
 
     def spot_check(self) -> tuple[Sample, Callable[[Floats], Floats]]:
         """A few units spread over the table, and a function for their log likelihoods.

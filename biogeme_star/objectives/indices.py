@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from biogeme_star.arrays import Floats
-from biogeme_star.host.formulas import HOST_FLOAT
+from biogeme_star.compilation import Compilations
 from biogeme_star.errors import NotApplicable
+from biogeme_star.host.formulas import HOST_FLOAT
 from biogeme_star.model import graph
 from biogeme_star.model.graph import Node
 from biogeme_star.model.linear import split_indices
@@ -25,7 +26,6 @@ from biogeme_star.objectives.base import (
     Sample,
     weighted_outer_product,
 )
-from biogeme_star.objectives.compilation import Compilations
 from biogeme_star.objectives.design import Design, DesignBlock
 from biogeme_star.objectives.tracing import Scope, points_per_row
 
@@ -123,8 +123,7 @@ class IndexObjective(Objective):
         return x, self._arguments(x.indices(theta), block)
 
     def block_values(self, theta: Floats, block: Sample) -> Floats:
-        values: Floats = self._run(self._slopes, self._block(theta, block)[1], len(block))[0]
-        return values
+        return self._run(self._slopes, self._block(theta, block)[1], len(block))[0]
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
         design, weights = self._design, block.weights
@@ -137,4 +136,4 @@ class IndexObjective(Objective):
         if Need.BHHH in need:
             bhhh = design.matrix(weighted_outer_product(x.combine(slopes), weights))
         gradient = design.vector(x.gradient(slopes * weights))
-        return Evaluation(values @ weights, gradient, hessian, bhhh)
+        return Evaluation(float(values @ weights), gradient, hessian, bhhh)

@@ -80,4 +80,4 @@ class LogitObjective(Objective):
             scores = x.combine(residuals * np.sqrt(weights))
             bhhh = design.matrix(scores @ scores.T)
         gradient = design.vector(x.gradient(residuals * weights))
-        return Evaluation(values @ weights, gradient, hessian, bhhh)
+        return Evaluation(float(values @ weights), gradient, hessian, bhhh)

@@ -137,4 +137,4 @@ class MixtureObjective(Objective):
             outer = weighted_outer_product(scores.T, block.weights)
             hessian = bend - outer if Need.HESSIAN in need else None
             bhhh = outer if Need.BHHH in need else None
-        return Evaluation(values @ block.weights, block.weights @ scores, hessian, bhhh)
+        return Evaluation(float(values @ block.weights), block.weights @ scores, hessian, bhhh)

@@ -17,7 +17,6 @@ from biogeme_star.objectives.vector_math import (
     dot,
     exp_of_negative,
     fill,
-    largest,
 )
 
 # Columns of the tables. Draw factor 0 and row factor 0 are the constant 1.
@@ -95,6 +94,8 @@ def _row_probabilities(
     for j in range(alternatives):
         for r in range(draws):
             p[at + j, r] *= scratch[_TOTAL, r]
+    for r in range(draws):
+        scratch[_WEIGHT, r] *= p[chosen, r]
 
 
 @_inlined
@@ -103,6 +104,7 @@ def _unit_value(
 ) -> float:
     """The unit's log likelihood. Leaves each draw's posterior weight in the scratch array."""
     first, draws = block.starts[unit], factors.shape[1]
+    fill(scratch, _WEIGHT, 1.0)
     fill(scratch, _LOG_ODDS, 0.0)
     fill(scratch, _DENOMINATOR, 1.0)
     for row in range(first, block.starts[unit + 1]):
@@ -114,11 +116,14 @@ def _unit_value(
             for r in range(draws):
                 scratch[_LOG_ODDS, r] -= np.log(scratch[_DENOMINATOR, r])
             fill(scratch, _DENOMINATOR, 1.0)
-    peak = largest(scratch, _LOG_ODDS)
-    for r in range(draws):
-        odds = exp_of_negative(scratch[_LOG_ODDS, r] - peak)
-        scratch[_WEIGHT, r] = odds / scratch[_DENOMINATOR, r]
-    total = dot(scratch, _WEIGHT, factors, 0)
+    peak, total = 0.0, dot(scratch, _WEIGHT, factors, 0)
+    if total < 1e-200:
+        # The plain product is close to underflow, so it is formed again from the logarithms.
+        peak = scratch[_LOG_ODDS].max()
+        for r in range(draws):
+            odds = exp_of_negative(scratch[_LOG_ODDS, r] - peak)
+            scratch[_WEIGHT, r] = odds / scratch[_DENOMINATOR, r]
+        total = dot(scratch, _WEIGHT, factors, 0)
     reciprocal = 1 / total
     for r in range(draws):
         scratch[_WEIGHT, r] *= reciprocal

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
@@ -32,7 +31,7 @@ def _low_bits_as_exponent(_context: Any, _value: Any) -> Any:
 @njit(fastmath=FUSE, error_model='numpy', forceinline=True)
 def exp_of_negative(x: float) -> float:
     """exp(x) for x ≤ 0, within 3 units in the last place. The C library's does not vectorise."""
-    x = -709.0 if x < -709.0 else x  # noqa: FURB136 - max() would swallow a NaN
+    x = -709.0 if x < -709.0 else x
     rounded = x * (1 / math.log(2)) + _ROUNDER
     doublings = rounded - _ROUNDER
     r = (x - doublings * _LN2_HIGH) - doublings * _LN2_LOW
@@ -43,7 +42,7 @@ def exp_of_negative(x: float) -> float:
     middle = (c[5] + c[6] * r) + (c[7] + c[8] * r) * r2
     high = (c[9] + c[10] * r) + (c[11] + c[12] * r) * r2
     # At the lower limit the exponent bits are all 0, which makes the result exactly 0.
-    power: float = _low_bits_as_exponent(rounded)  # type: ignore[call-arg]
+    power: float = _low_bits_as_exponent(rounded)
     return (1.0 + r * (low + r4 * (middle + r4 * high))) * power
 
 
@@ -67,13 +66,3 @@ def add_multiple(a: Floats, i: int, factor: float, b: Floats, j: int) -> None:
 def fill(a: Floats, i: int, value: float) -> None:
     for r in range(a.shape[1]):
         a[i, r] = value
-
-
-@njit(fastmath=REORDER, error_model='numpy', forceinline=True)
-def largest(a: Floats, i: int) -> float:
-    first = second = -np.inf
-    last = a.shape[1] - 1
-    for r in range(0, last + 1, 2):
-        first = a[i, r] if a[i, r] > first else first
-        second = a[i, min(r + 1, last)] if a[i, min(r + 1, last)] > second else second
-    return max(first, second)

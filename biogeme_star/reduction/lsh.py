@@ -1,5 +1,6 @@
 """Group similar rows into buckets by random projections, and keep one row of each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -110,18 +111,14 @@ class Reducer:
         parameters, so they get smaller buckets. ``cuts`` pieces are cut at a time along one
         direction: more is faster, and gives looser buckets.
         """
-        scaler = self._standard_scaler
-        projections, lengths = self._project(scaler.mean_, 1 / scaler.scale_, DIRECTIONS, rng)
-        shares = np.bincount(self._strata, self._weights) / self._weights.sum()
-        rarity = (np.maximum(shares, 0.01) ** -RARITY)[self._strata]
-        importance = (
-            self._weights * rarity * (1 + lengths / max(lengths.mean(), 1e-300) * MIX) ** POWER
-        )
-        groups = self._strata
-        levels = np.log2(importance / importance.mean()).clip(-8, 8) * LEVELS // 1
-        finer = group_numbers([groups * 128 + levels.astype(np.intp)], len(self))
-        if 4 * finer.max() < size:
-            groups = finer
+        scaler, levels = self._standard_scaler, max(1, math.ceil(math.log(size, cuts)))
+        projections, lengths = self._project(scaler.mean_, 1 / scaler.scale_, levels, rng)
+        importance = self._importance(lengths)
+        # Rows share a bucket only if their importance is within a factor of 2.
+        octaves = np.floor(np.log2(importance / importance.mean())).clip(-8, 8).astype(np.intp)
+        groups = group_numbers([self._strata * 32 + octaves], len(self))
+        if 4 * groups.max() >= size:
+            groups = self._strata
         counts = np.bincount(groups)
         least = np.ones(len(counts))
         if max_weight is not None:
@@ -129,6 +126,16 @@ class Reducer:
         pieces = allocate(size, np.bincount(groups, importance), least, counts)
         order, sizes = median_cuts(projections, groups, pieces, cuts)
         return self._representatives(order, sizes, rng, max_weight)
+
+    def _importance(self, squared_lengths: Floats) -> Floats:
+        """About in proportion to the size of a row's score in a typical model.
+
+        The constants minimise the log likelihood lost in ``benchmarks/reduction.py``.
+        """
+        shares = np.bincount(self._strata, self._weights) / self._weights.sum()
+        rarity = np.maximum(shares, 0.01) ** -0.25
+        remoteness = np.sqrt(1 + 4 * squared_lengths / (squared_lengths.mean() or 1.0))
+        return self._weights * rarity[self._strata] * remoteness
 
     def _heaviest(self, groups: Integers) -> Floats:
         heaviest = np.zeros(groups.max() + 1)
@@ -155,10 +162,3 @@ class Reducer:
         buckets = np.empty(len(self), dtype=np.intp)
         buckets[order] = np.repeat(np.argsort(ranking), sizes)
         return Reduction(rows[ranking], totals[ranking], buckets)
-
-
-DIRECTIONS = 8
-RARITY = 0.5
-MIX = 4
-POWER = 0.5
-LEVELS = 1

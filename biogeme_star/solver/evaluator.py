@@ -9,7 +9,6 @@ from biogeme_star.objectives.base import Evaluation, Need, Objective, Sample
 from biogeme_star.solver.schedules import Population
 from biogeme_star.solver.step import parameter_scales
 
-
 _LEAST_EFFECT = 1e-3
 
 

@@ -103,7 +103,9 @@ class Search:
         elif ratio > 0.75:
             self._radius = max(self._radius, 3 * step.length)
         large = step.gain > _SMALL_GAIN * len(step.point) * self._stop.mean_weight
-        exact_curvature = trial.hessian is not None or (self._states.newton and large)
+        exact_curvature = trial.hessian is not None or (
+            self._states.newton and large and plan.lasts
+        )
         if ratio > 1e-4 and exact_curvature:
             moved = self._states.fresh(step.point, plan, trial)
             return moved if moved.is_finite else self._confirmed(step.point)
@@ -117,7 +119,8 @@ class Search:
         return state if exact else self._states.with_curvature(point, plan, known, curvature)
 
     def _need(self, state: State, step: Step) -> Need:
-        if not self._states.newton or state.plan.hessian_sample is not state.plan.sample:
+        plan = state.plan
+        if not (self._states.newton and plan.lasts and plan.hessian_sample is plan.sample):
             return Need.GRADIENT
         # Newton's method squares the error, so a step this small is likely the last.
         last = state.is_exact and step.gain < 0.05 * self._stop.mean_weight

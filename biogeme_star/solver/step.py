@@ -121,7 +121,7 @@ def _within_box(
         if free.any() and room > 0:
             slope = gradient[free] - matrix[np.ix_(free, held)] @ step[held]
             eigen = _definite(matrix[np.ix_(free, free)])
-            target[free] = _within_ball(slope, eigen, np.sqrt(room))
+            target[free] = _within_ball(slope, eigen, float(np.sqrt(room)))
         outside = (target < low) | (target > high)
         if outside.any():
             wall = np.where(target < low, low, high)[outside]
@@ -133,7 +133,7 @@ def _within_box(
         step = target
         slope = gradient - matrix @ step
         # On the edge of the ball, part of the slope is balanced by the ball itself.
-        pressure = max(0.0, slope[free] @ step[free] / max(step[free] @ step[free], 1e-300))
+        pressure = max(0.0, float(slope[free] @ step[free] / (step[free] @ step[free] + 1e-300)))
         inwards = np.where(step <= low, 1, -1) * (slope - pressure * step) * held
         if inwards.max() <= 1e-10 * np.abs(gradient).max():
             break

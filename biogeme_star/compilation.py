@@ -10,6 +10,19 @@ import jax
 #: For a function that runs on a few rows only, compiling is all the cost.
 QUICK = {'xla_backend_optimization_level': 0, 'xla_llvm_disable_expensive_passes': True}
 
+# JAX's caches are not safe for two threads that trace at once ("Store occupied"). Tracing
+# holds the interpreter anyway. The compiling that follows runs in parallel.
+_tracing = threading.Lock()
+
+
+def compile_for(
+    function: Callable[..., Any], example: tuple[Any, ...], options: dict[str, Any] | None = None
+) -> Callable[..., Any]:
+    """``function``, compiled for arguments with the shapes of ``example``."""
+    with _tracing:
+        lowered = jax.jit(function).lower(*example)
+    return lowered.compile(options)
+
 
 class Compilations:
     """Compiled functions by key. Several compile at once while the caller works on."""
@@ -25,12 +38,10 @@ class Compilations:
         example: Callable[[], tuple[Any, ...]],
         options: dict[str, Any] | None = None,
     ) -> Future[Callable[..., Any]]:
-        """Compile ``function`` for arguments shaped like ``example()``, unless that is under way."""
+        """Begin to compile ``function``, unless that is done or under way."""
         with self._lock:
             if key not in self._futures:
                 pool = ThreadPoolExecutor(1)
-                self._futures[key] = pool.submit(
-                    lambda: jax.jit(function).lower(*example()).compile(options)
-                )
+                self._futures[key] = pool.submit(compile_for, function, example(), options)
                 pool.shutdown(wait=False)
             return self._futures[key]

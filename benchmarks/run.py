@@ -1,0 +1,203 @@
+"""Compare STAR with stock Biogeme, with its own 'full' schedule, and with other packages.
+
+Usage: python run.py [SUITE ...] [--repeats N] [--peers PYTHON]
+
+Every figure comes from a fresh process, and covers ``BIOGEME(...)`` to the return of the
+estimation, with compilation and standard errors. Run nothing else meanwhile.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+from runner import HERE, Outcome, in_fresh_process, print_header, print_line, print_machine
+
+
+class Benchmark:
+    def __init__(self, repeats: int, peers: str | None, limit: float) -> None:
+        self.repeats, self.peers_python, self.limit = repeats, peers, limit
+
+    def medians(self, case: str, *methods: str) -> list[Outcome]:
+        """Each method's run of median time. They take turns, so that a drift hits all alike."""
+        rounds = [
+            [in_fresh_process('measure.py', case, method, seed) for method in methods]
+            for seed in range(1, self.repeats + 1)
+        ]
+        by_method = zip(*rounds, strict=True)
+        return [sorted(runs, key=lambda run: run['seconds'])[len(runs) // 2] for runs in by_method]
+
+    def against_stock(self, cases: Sequence[str]) -> dict[str, Outcome]:
+        print_header(
+            'Model',
+            'Biogeme, s',
+            'STAR, s',
+            'Speed-up',
+            'Biogeme, GB',
+            'STAR, GB',
+            'Log likelihood',
+            "Above Biogeme's",
+            'Path',
+        )
+        outcomes = {}
+        for case in cases:
+            stock = in_fresh_process('measure.py', case, 'stock')
+            (ours,) = self.medians(case, 'auto')
+            outcomes[case] = ours
+            print_line(
+                case if ours['converged'] else f'{case} (not converged)',
+                f'{stock["seconds"]:.1f}',
+                f'{ours["seconds"]:.2f}',
+                f'{stock["seconds"] / ours["seconds"]:.0f}',
+                f'{stock["peak_gb"]:.1f}',
+                f'{ours["peak_gb"]:.2f}',
+                f'{ours["log_likelihood"]:.4f}',
+                f'{ours["log_likelihood"] - stock["log_likelihood"]:.1e}',
+                ours['path'],
+            )
+        return outcomes
+
+    def logit(self) -> None:
+        exact_values = {'mnl_s': -67929.361815, 'mnl_m': -55727.910395, 'mnl_l': -52658.545444}
+        outcomes = self.against_stock(list(exact_values))
+        print_header(
+            'Largest gap to the exact solution',
+            'Log likelihood',
+            'Estimates, in errors',
+            'Errors, relative',
+        )
+        for case, ours in outcomes.items():
+            exact = pd.read_csv(HERE / 'reference' / f'{case}_estimates.csv', index_col=0).loc[
+                ours['names']
+            ]
+            errors = [
+                np.abs(ours[kind] / exact[kind] - 1).max() for kind in ('std_err', 'robust_std_err')
+            ]
+            print_line(
+                case,
+                f'{abs(ours["log_likelihood"] - exact_values[case]):.0e}',
+                f'{np.abs((ours["value"] - exact["value"]) / exact["std_err"]).max():.0e}',
+                f'{max(errors):.0e}',
+            )
+
+    def nonlinear(self) -> None:
+        self.against_stock(['nested', 'cross_nested', 'box_cox', 'destinations'])
+
+    def scale(self) -> None:
+        print_header('Model', 'STAR, s', "Times MNL-L's", 'GB', 'Log likelihood')
+        (small,), (large,) = self.medians('mnl_l', 'auto'), self.medians('mnl_l_x10', 'auto')
+        for case, run in (('mnl_l', small), ('mnl_l_x10', large)):
+            ratio = run['seconds'] / small['seconds']
+            print_line(
+                case,
+                f'{run["seconds"]:.2f}',
+                f'{ratio:.1f}',
+                f'{run["peak_gb"]:.2f}',
+                f'{run["log_likelihood"]:.4f}',
+            )
+
+    def mixed(self) -> None:
+        with tempfile.TemporaryDirectory() as empty:
+            first = in_fresh_process('measure.py', 'mixed', 'auto', NUMBA_CACHE_DIR=empty)
+        print(f'\nFirst-ever run of mixed: {first["seconds"]:.1f} s, {first["peak_gb"]:.2f} GB')
+        in_fresh_process('measure.py', 'swissmetro_panel', 'auto')
+        self.against_stock(['mixed', 'swissmetro_panel'])
+
+    def workflow(self) -> None:
+        self.against_stock(['bootstrap', 'catalog'])
+
+    def schedules(self) -> None:
+        print_header(
+            'Model', 'Path', "'full', s", "'auto', s", 'Ratio', 'GB', 'Gap in log likelihood'
+        )
+        tuned = 'swissmetro mnl_s mnl_m mnl_l mnl_l_x10 nested cross_nested box_cox destinations '
+        tuned += 'mixed panel swissmetro_panel'
+        general = 'swissmetro mnl_s mnl_l mixed'
+        for cases, suffix in ((tuned, ''), (general, ':biogeme')):
+            for case in cases.split():
+                full, auto = self.medians(case, f'full{suffix}', f'auto{suffix}')
+                print_line(
+                    case,
+                    auto['path'],
+                    f'{full["seconds"]:.2f}',
+                    f'{auto["seconds"]:.2f}',
+                    f'{auto["seconds"] / full["seconds"]:.2f}',
+                    f'{auto["peak_gb"]:.2f}',
+                    f'{abs(auto["log_likelihood"] - full["log_likelihood"]):.0e}',
+                )
+
+    def peers(self) -> None:
+        if self.peers_python is None:
+            print('\nNo comparison with Larch and xlogit: give --peers.')
+            return
+        print_header(
+            'Model',
+            'Package',
+            'Its s',
+            'STAR, s',
+            'Speed-up',
+            'Its GB',
+            'STAR, GB',
+            'STAR above its log likelihood',
+        )
+        both = ['larch', 'xlogit']
+        rivals = {
+            'mnl_s': both,
+            'mnl_m': both,
+            'mnl_l': both,
+            'nested': both[:1],
+            'mixed': both[1:],
+            'panel': both[1:],
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            in_fresh_process('peers_data.py', folder)
+            # Larch caches its compiled kernels, as we do.
+            in_fresh_process('peers.py', 'mnl_s', 'larch', folder, python=self.peers_python)
+            for case, packages in rivals.items():
+                (ours,) = self.medians(case, 'auto')
+                for package in packages:
+                    theirs = in_fresh_process(
+                        'peers.py',
+                        case,
+                        package,
+                        folder,
+                        python=self.peers_python,
+                        limit=self.limit,
+                    )
+                    print_line(case, package, *_beside(theirs, ours))
+
+
+def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
+    time, memory = f'{ours["seconds"]:.2f}', f'{ours["peak_gb"]:.2f}'
+    if 'unfinished' in theirs:
+        return [f'stopped at {theirs["unfinished"]:.0f}', time, '', '', memory, '']
+    return [
+        f'{theirs["seconds"]:.1f}',
+        time,
+        f'{theirs["seconds"] / ours["seconds"]:.0f}',
+        f'{theirs["peak_gb"]:.1f}',
+        memory,
+        f'{ours["log_likelihood"] - theirs["log_likelihood"]:.1e}',
+    ]
+
+
+SUITES: dict[str, Callable[[Benchmark], None]] = {
+    name: getattr(Benchmark, name)
+    for name in ('logit', 'nonlinear', 'scale', 'mixed', 'workflow', 'schedules', 'peers')
+}
+
+if __name__ == '__main__':
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        'suites', nargs='*', metavar='SUITE', help=f'of {", ".join(SUITES)}; logit by default'
+    )
+    parser.add_argument('--repeats', type=int, default=3, help='runs of STAR behind each median')
+    parser.add_argument('--peers', help='a Python that has larch and xlogit')
+    parser.add_argument('--limit', type=float, default=150, help='seconds allowed to a peer')
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f'unknown suite {unknown.pop()}: choose from {", ".join(SUITES)}')
+    print_machine()
+    for suite in options.suites or ['logit']:
+        SUITES[suite](Benchmark(options.repeats, options.peers, options.limit))

@@ -1,0 +1,50 @@
+"""Start measurements in fresh processes, and print tables."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+Outcome = dict[str, Any]
+
+
+def in_fresh_process(
+    script: str,
+    *arguments: object,
+    python: str = sys.executable,
+    limit: float | None = None,
+    **environment: str,
+) -> Outcome:
+    """The script's last line of output, as JSON. Past ``limit`` seconds, only that bound."""
+    command = [python, str(HERE / script), *map(str, arguments)]
+    try:
+        run = subprocess.run(
+            command, env=os.environ | environment, capture_output=True, text=True, timeout=limit
+        )
+    except subprocess.TimeoutExpired:
+        return {'unfinished': limit}
+    if run.returncode:
+        raise SystemExit(f'{" ".join(command)} failed:\n{run.stderr[-2000:]}')
+    outcome: Outcome = json.loads(run.stdout.splitlines()[-1])
+    return outcome
+
+
+def print_machine() -> None:
+    packages = ', '.join(f'{name} {version(name)}' for name in ('biogeme', 'jax', 'numpy', 'numba'))
+    machine = f'{os.cpu_count()} cores, {platform.machine()}'
+    print(f'{machine}, Python {platform.python_version()}, {packages}')
+
+
+def print_header(*columns: str) -> None:
+    print()
+    print_line(*columns)
+    print('|---' + '|--:' * (len(columns) - 1) + '|')
+
+
+def print_line(*cells: object) -> None:
+    print('| ' + ' | '.join(map(str, cells)) + ' |', flush=True)
