@@ -15,8 +15,8 @@ from biogeme_star.errors import DataError
 from biogeme_star.model.problem import Problem
 from biogeme_star.model.roles import (
     data_magnitudes,
-    exponent_parameters,
     nest_parameters,
+    shape_parameters,
     spread_parameters,
 )
 from biogeme_star.objectives.base import Need, Objective, Sample
@@ -94,7 +94,7 @@ class Estimator:
     def _roles(self) -> Roles:
         names, root = self.problem.model.names, self.problem.model.log_likelihood
         spreads = [np.isin(names, list(group)) for group in spread_parameters(root)]
-        return Roles(np.isin(names, list(exponent_parameters(root))), spreads)
+        return Roles(np.isin(names, list(shape_parameters(root))), spreads)
 
     def population(self, weights: Floats) -> Population:
         full = Sample.from_weights(weights)
@@ -120,7 +120,8 @@ class Estimator:
         self, start: Floats, weights: Floats | None = None, observer: Observer = lambda *_: None
     ) -> Fit:
         population = self.population(self.problem.weights if weights is None else weights)
-        with single_threaded_blas():
+        # Overflow is an ordinary event at a trial point, and the search tests for it.
+        with single_threaded_blas(), np.errstate(all='ignore'):
             while True:
                 objective = self.selection.objective
                 fit = self._fit(objective, population, start, observer)

@@ -207,7 +207,7 @@ def test_a_single_available_alternative_identifies_nothing(evaluator):
 
 
 def test_a_likelihood_without_a_maximum_does_not_converge():
-    results = star(logit_model(formula=exp(beta('b')) * Variable('time1'), max_iterations=50))
+    results = star(logit_model(formula=exp(beta('b')) * Variable('time1'), generate_yaml=True))
     assert not results.algorithm_has_converged
 
 

@@ -135,7 +135,7 @@ def test_every_seed_ends_at_the_same_optimum_despite_a_rare_dummy(wide_problem, 
 
     expected = fit(schedule='full').solution
     deviations = np.sqrt(np.linalg.inv(-expected.evaluation.hessian).diagonal())
-    for seed in range(20 if schedule == 'auto' else 5):
+    for seed in range(20):
         found = fit(schedule=schedule, seed=seed)
         assert found.converged
         assert found.solution.iterations[0].rows < 60_000

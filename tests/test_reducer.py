@@ -98,6 +98,15 @@ def test_constant_and_missing_values_do_no_harm():
     assert len(reduced(frame, 100, variables=['constant'])) == 100
 
 
+@pytest.mark.parametrize('value', [np.nan, np.inf, 99999])
+@pytest.mark.parametrize('how', [{'size': 50}, {'width': 1e6}])
+def test_the_reduction_does_not_hide_the_one_bad_row(value, how):
+    frame = trips(3000)
+    frame.loc[1234, 'time1'] = value
+    with pytest.raises(DataError, match="'time1' holds"):
+        star(logit_model(reduced(frame, **how), weight='weight'))
+
+
 def test_a_panel_is_reduced_by_person():
     frame = trips(6000).groupby('person').head(3)
     database = DatabaseReducer(database_of(frame, True), 'choice', seed=0).reduce(size=300)

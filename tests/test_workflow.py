@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import termios
 from pathlib import Path
 
 import numpy as np
@@ -30,13 +31,6 @@ from biogeme_star import OptionError, StarNewton, history, star_newton
 from biogeme_star.estimation import Estimator
 from biogeme_star.objectives.logit import LogitObjective
 from biogeme_star.solver.loop import Search
-
-
-@pytest.fixture
-def enabled():
-    biogeme_star.enable()
-    yield
-    biogeme_star.disable()
 
 
 def test_enable_can_be_undone():
@@ -335,8 +329,6 @@ for name, progress.DELAY in (('quick', 600), ('long', 0.1)):
 """
     assert 'STAR' not in run_script(body).stderr
     screen, terminal = pty.openpty()
-    import termios
-
     termios.tcsetwinsize(terminal, (24, 120))
     assert run_script(body, stderr=terminal).returncode == 0
     shown = os.read(screen, 100_000).decode()

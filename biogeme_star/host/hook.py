@@ -59,10 +59,14 @@ def disable() -> None:
     _enabled = None
 
 
-def _chosen(biogeme: BIOGEME, requested: object = None) -> StarNewton | None:
-    if requested is not None:
-        return _ours(requested)
-    return _inherited.get() or _enabled or BY_NAME.get(biogeme.optimization_algorithm)
+def _take_algorithm(biogeme: BIOGEME, kwargs: dict[str, Any]) -> StarNewton | None:
+    """Our algorithm for this call, if any. Someone else's stays in ``kwargs``, for Biogeme."""
+    requested = kwargs.pop('algorithm', None)
+    if requested is None:
+        return _inherited.get() or _enabled or BY_NAME.get(biogeme.optimization_algorithm)
+    if _ours(requested) is None:
+        kwargs['algorithm'] = requested
+    return _ours(requested)
 
 
 @contextmanager
@@ -81,10 +85,9 @@ def _route(name: str, ours: Callable[..., Any]) -> None:
 
     @wraps(original)
     def method(self: BIOGEME, *args: Any, **kwargs: Any) -> Any:
-        algorithm = _chosen(self, kwargs.get('algorithm'))
+        algorithm = _take_algorithm(self, kwargs)
         if algorithm is None:
             return original(self, *args, **kwargs)
-        kwargs.pop('algorithm', None)
         for obsolete in set(_OBSOLETE).intersection(kwargs).difference(signature.parameters):
             logger.warning('The argument %r of %s is obsolete, and is ignored.', obsolete, name)
             del kwargs[obsolete]
@@ -127,11 +130,9 @@ def _route_search(kind: type, name: str) -> None:
 
     @wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        requested = kwargs.get('algorithm')
-        algorithm = _chosen(self.biogeme_object, requested)
+        algorithm = _take_algorithm(self.biogeme_object, kwargs)
         if algorithm is None:
             return original(self, *args, **kwargs)
-        kwargs.pop('algorithm', None)
         with _setting(_inherited, algorithm), _setting(_searching, self.biogeme_object):
             return original(self, *args, **kwargs)
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 from biogeme.database import Database
+from biogeme.default_parameters import MISSING_VALUE
 from biogeme.expressions import Variable
 
 from biogeme_star.algorithm import check_positive, check_seed
@@ -13,7 +14,7 @@ from biogeme_star.errors import DataError, OptionError
 from biogeme_star.host.specification import read_table
 from biogeme_star.model import graph
 from biogeme_star.model.audit import checked_weights
-from biogeme_star.model.problem import MISSING_DATA, Table
+from biogeme_star.model.problem import Table
 from biogeme_star.objectives.base import Sample
 from biogeme_star.reduction.lsh import Reduction
 from biogeme_star.reduction.units import unit_patterns, unit_reducer
@@ -101,7 +102,7 @@ class DatabaseReducer:
         variables = [name for name in named if name not in others]
         table = read_table(database, [*variables, *self._exact, *self._weight])
         weight = graph.column(self._weight[0]) if self._weight else graph.ONE
-        sample = Sample.from_weights(checked_weights(weight, table, MISSING_DATA, False))
+        sample = Sample.from_weights(checked_weights(weight, table, MISSING_VALUE, False))
         reduction = self._reduction(table, variables, sample, size, width)
 
         kept = sample.units[reduction.rows]
@@ -127,15 +128,24 @@ class DatabaseReducer:
                 f'The choice {self._exact[0]!r} is not a number in {table.locate(unknown)}.'
             )
         features = [table.columns[name] for name in variables]
-        keys = [table.columns[name] for name in self._exact] + features * (width == 0)
-        reducer = unit_reducer(table, features * (width != 0), unit_patterns(table, keys), sample)
+        keys = [table.columns[name] for name in self._exact]
+        if width == 0:
+            keys, features = keys + features, []
+        # A row with a missing value must not vanish in a sound one: the model may need that cell.
+        gaps = [~np.isfinite(values) | (values == MISSING_VALUE) for values in features]
+        keys += [rows for rows in gaps if rows.any()]
+        features = [
+            np.where(rows, np.nan, x) if rows.any() else x
+            for x, rows in zip(features, gaps, strict=True)
+        ]
+        reducer = unit_reducer(table, features, unit_patterns(table, keys), sample)
         rng = np.random.default_rng(self._seed)
         if size is None:
             return reducer.by_width(width or 0.0, rng, self._max_weight)
         reduction = reducer.by_size(size, rng, self._max_weight)
         if len(reduction.rows) > 1.05 * size:
             raise OptionError(
-                f'size={size} is too small. Keeping different choices and availabilities apart'
+                f'size={size} is too small. Keeping choices, availabilities and missing values apart'
                 f'{"" if self._max_weight is None else ", under max_weight,"} takes about '
                 f'{len(reduction.rows)}.'
             )

@@ -13,9 +13,6 @@ from biogeme_star.arrays import Floats, Integers, Mask
 from biogeme_star.errors import DataError
 from biogeme_star.model.graph import Node, find
 
-#: Biogeme's default code for a missing value.
-MISSING_DATA = 99999.0
-
 
 @dataclass(frozen=True, eq=False)
 class Model:

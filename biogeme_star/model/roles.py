@@ -37,10 +37,15 @@ def spread_parameters(root: Node) -> list[set[str]]:
     return [names for names in spreads.values() if names]
 
 
-def exponent_parameters(root: Node) -> set[str]:
-    """Those in the power of a Box-Cox or another transformation of the data."""
-    powers = [node for node in graph.find([root], 'boxcox', 'power') if node.args[0].is_data]
-    return {name for node in powers for name in node.args[1].parameters} - nest_parameters(root)
+def shape_parameters(root: Node) -> set[str]:
+    """Those that bend the model: in powers and Box-Cox terms, of nests, and of allocation."""
+    parts: list[Node] = []
+    for node in graph.find([root], 'boxcox', 'power', 'mev'):
+        if node.op == 'mev':
+            parts += node.args[1 + 2 * len(node.payload.keys) :]
+        else:
+            parts += [arg for arg in node.args if arg is node.args[1] or len(arg.parameters) == 1]
+    return nest_parameters(root).union(*(part.parameters for part in parts))
 
 
 def data_magnitudes(problem: Problem) -> Floats:

@@ -12,7 +12,7 @@ from biogeme_star.objectives.base import Sample
 from biogeme_star.reduction.lsh import Reducer, group_numbers
 
 
-def unit_patterns(table: Table, keys: Sequence[Floats]) -> Integers:
+def unit_patterns(table: Table, keys: Sequence[np.ndarray]) -> Integers:
     """Numbers that are equal for units whose rows have the same keys, in whatever order."""
     by_row = group_numbers(keys, table.rows)
     if table.starts is None:

@@ -1,7 +1,8 @@
 """Temporary bounds that keep the early steps in the basin of the user's starting values.
 
 While its coefficient is still far off, a Box-Cox exponent runs into a valley without a
-maximum. A spread overshoots to the other sign, and so to another simulated optimum.
+maximum, and an allocation parameter into a corner. A spread overshoots to the other sign,
+and so to another simulated optimum.
 """
 
 from dataclasses import dataclass
@@ -18,17 +19,18 @@ _LEAST_SPREAD = 0.1
 
 @dataclass(frozen=True)
 class Roles:
-    exponents: Mask
+    #: Exponents, nest parameters and allocation parameters.
+    shapes: Mask
     #: For each random term, the parameters that multiply it.
     spreads: list[Mask]
 
 
 class Restraints:
-    """First exponents and spreads are held, then spreads keep their sign, then all are free."""
+    """First shapes and spreads are held, then spreads keep their sign, then all are free."""
 
     def __init__(self, start: Floats, lower: Floats, upper: Floats, roles: Roles) -> None:
-        spreads = np.any([np.zeros_like(roles.exponents), *roles.spreads], axis=0)
-        held, least = roles.exponents | spreads, _LEAST_SPREAD * start
+        spreads = np.any([np.zeros_like(roles.shapes), *roles.spreads], axis=0)
+        held, least = roles.shapes | spreads, _LEAST_SPREAD * start
         self._stages = [(lower, upper)]
         if held.any():
             signed_lower = np.where(spreads & (start > 0), np.maximum(lower, least), lower)
