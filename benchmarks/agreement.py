@@ -7,15 +7,15 @@ must be the one reported, and a Newton step from it must gain nothing.
 """
 
 import logging
+import multiprocessing
+import os
 import sys
 from collections import Counter
 
-import jax
 import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.results_processing import EstimationResults
 from families import FAMILIES, random_model
-from joblib import Parallel, delayed
 
 from biogeme_star import StarNewton
 
@@ -52,7 +52,8 @@ def compare(number: int) -> tuple[str, str]:
     algorithm = ALGORITHMS[number % len(ALGORITHMS)]
     ours = random_model(family, number, rows).estimate(algorithm=algorithm)
     stock = random_model(family, number, rows)
-    theirs = stock.estimate()
+    stock.use_flatten_database = stock.database.is_panel()
+    theirs = stock.quick_estimate()
     gap = ours.final_log_likelihood - theirs.final_log_likelihood
     messages = ours.optimization_messages
     if ours.algorithm_has_converged and not is_optimum(stock, ours):
@@ -63,7 +64,6 @@ def compare(number: int) -> tuple[str, str]:
         verdict = 'named as diverging' if 'Diverging parameters' in messages else 'NOT CONVERGED'
     else:
         verdict = 'same optimum' if gap < 1e-2 else 'higher optimum'
-    jax.clear_caches()
     return (
         verdict,
         f'{number} {family}: {verdict}, {gap:+.1e}. {messages["Cause of termination"]}',
@@ -73,9 +73,12 @@ def compare(number: int) -> tuple[str, str]:
 if __name__ == '__main__':
     count, first = (int(text) for text in [*sys.argv[1:], *['500', '0'][len(sys.argv) - 1 :]])
     verdicts: Counter[str] = Counter()
-    jobs = (delayed(compare)(number) for number in range(first, first + count))
-    for outcome, line in Parallel(-1, return_as='generator')(jobs):
-        verdicts[outcome] += 1
-        if outcome != 'same optimum':
-            print(line, flush=True)
+    # These models are small, so compiling them is most of the work.
+    os.environ['XLA_FLAGS'] = '--xla_backend_optimization_level=0'
+    # Workers are replaced now and then, because JAX keeps all that Biogeme compiles.
+    with multiprocessing.get_context('spawn').Pool(maxtasksperchild=60) as pool:
+        for outcome, line in pool.imap(compare, range(first, first + count)):
+            verdicts[outcome] += 1
+            if outcome != 'same optimum':
+                print(line, flush=True)
     print(dict(verdicts))

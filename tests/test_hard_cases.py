@@ -161,6 +161,11 @@ def test_a_start_where_the_likelihood_is_undefined():
     assert results.final_log_likelihood == pytest.approx(star(logit_model()).final_log_likelihood)
 
 
+def test_bfgs_does_not_get_lost_on_a_flat_likelihood():
+    results = star(random_model('cross_nested', 3, rows=400), curvature='bfgs')
+    assert results.algorithm_has_converged
+
+
 def test_a_box_cox_exponent_does_not_cross_into_the_wrong_valley():
     frame = trips(4000)
     frame['time1'] = frame['time1'] ** 3

@@ -145,7 +145,8 @@ class DatabaseReducer:
         reduction = reducer.by_size(size, rng, self._max_weight)
         if len(reduction.rows) > 1.05 * size:
             raise OptionError(
-                f'size={size} is too small. Keeping choices, availabilities and missing values apart'
+                f'size={size} is too small. '
+                'Keeping choices, availabilities and missing values apart'
                 f'{"" if self._max_weight is None else ", under max_weight,"} takes about '
                 f'{len(reduction.rows)}.'
             )

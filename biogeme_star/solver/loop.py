@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,8 @@ Observer = Callable[[Iteration, Floats], None]
 
 # A step that gains less than this for each parameter leaves the Hessian much as it was.
 _SMALL_GAIN = 2.0
+# BFGS corrections can drift far from the truth. This many more than parameters are the limit.
+_FRESH_AFTER = 10
 
 
 class Search:
@@ -111,12 +114,16 @@ class Search:
             return moved if moved.is_finite else self._confirmed(step.point)
         if exact_curvature or ratio < -10:
             return state
+        point, known = (step.point, trial) if ratio > 1e-4 else (state.point, state.evaluation)
+        if state.is_exact and point is state.point:
+            return state
+        if state.corrections > _FRESH_AFTER + len(point):
+            return self._states.fresh(point, plan, known)
         # Even a refused step tells how the gradient changes.
         fall = state.evaluation.gradient - trial.gradient
         curvature = bfgs_update(state.model.curvature, step.point - state.point, fall)
-        point, known = (step.point, trial) if ratio > 1e-4 else (state.point, state.evaluation)
-        exact = state.is_exact and point is state.point
-        return state if exact else self._states.with_curvature(point, plan, known, curvature)
+        corrected = self._states.with_curvature(point, plan, known, curvature)
+        return replace(corrected, corrections=state.corrections + 1)
 
     def _need(self, state: State, step: Step) -> Need:
         plan = state.plan

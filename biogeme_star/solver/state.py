@@ -22,6 +22,8 @@ class State:
     model: QuadraticModel
     #: Whether the curvature was computed at this point on the full data.
     is_exact: bool
+    #: How many BFGS corrections the curvature has had.
+    corrections: int = 0
 
     @property
     def point(self) -> Floats:
