@@ -221,8 +221,9 @@ def random_utilities(rng: np.random.Generator, style: int | None = None) -> Util
 RANDOM_STYLES = 7
 
 
-def _trajectory(chosen: Utilities) -> Expression:
-    return PanelLikelihoodTrajectory(logit(chosen))
+def trajectory(chosen: Utilities) -> Expression:
+    # Biogeme 3.3.2 cannot flatten a formula that uses one Variable object twice.
+    return PanelLikelihoodTrajectory(logit(chosen).deep_flat_copy())
 
 
 def _integrated(_: np.random.Generator) -> Expression:
@@ -263,13 +264,13 @@ FAMILIES = {
     'hybrid': Family(_hybrid, _INDICES, _SPREAD),
     'mixed': Family(lambda rng: log(MonteCarlo(logit(random_utilities(rng)))), _MIXTURE, _SPREAD),
     'panel': Family(
-        lambda rng: log(MonteCarlo(_trajectory(random_utilities(rng)))), _MIXTURE, _SPREAD, True
+        lambda rng: log(MonteCarlo(trajectory(random_utilities(rng)))), _MIXTURE, _SPREAD, True
     ),
     'latent_class_panel': Family(
-        lambda _: log(_classes(_trajectory)), _MIXTURE, {'classes': True}, True
+        lambda _: log(_classes(trajectory)), _MIXTURE, {'classes': True}, True
     ),
     'mixed_latent_class_panel': Family(
-        lambda _: log(MonteCarlo(_classes(_trajectory, _normal('time')))),
+        lambda _: log(MonteCarlo(_classes(trajectory, _normal('time')))),
         _MIXTURE,
         _SPREAD | {'classes': True},
         True,

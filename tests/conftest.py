@@ -4,6 +4,8 @@ import matplotlib
 import pytest
 
 matplotlib.use('Agg')
+# The test models are small, so compiling them is most of the time. The examples' tests undo this.
+os.environ['XLA_FLAGS'] = '--xla_backend_optimization_level=0'
 
 
 @pytest.fixture(autouse=True)

@@ -72,6 +72,8 @@ def assert_matches_biogeme(build, path, seed=0, evaluators=('auto', 'biogeme')):
     stock, expected = build(), None
     stock.use_flatten_database = stock.database.is_panel()
     reference = stock.function_evaluator
+    # Asked for the BHHH matrix, Biogeme 3.3.2 leaves the weights out of its derivatives.
+    with_bhhh = stock.weight is None or Version('3.3.3') <= BIOGEME_VERSION
     for evaluator in evaluators:
         objective, problem = objective_of(build(), StarNewton(evaluator=evaluator))
         assert objective.path == (path if evaluator == 'auto' else GENERAL)
@@ -79,12 +81,11 @@ def assert_matches_biogeme(build, path, seed=0, evaluators=('auto', 'biogeme')):
         point = some_point(problem, seed)
         if expected is None:
             values = dict(zip(problem.model.names, point, strict=True))
-            expected = reference.evaluate(values, gradient=True, hessian=True, bhhh=True)
+            expected = reference.evaluate(values, gradient=True, hessian=True, bhhh=with_bhhh)
         found = evaluate(objective, problem, point)
         assert_allclose(found.value, expected.function, rtol=1e-11, atol=1e-9)
         pairs = [(found.gradient, expected.gradient), (found.hessian, expected.hessian)]
-        # Biogeme 3.3.2 leaves the weights out of its BHHH matrix.
-        if stock.weight is None or Version('3.3.3') <= BIOGEME_VERSION:
+        if with_bhhh:
             pairs.append((found.bhhh, expected.bhhh))
         for ours, theirs in pairs:
             assert np.isfinite(ours).all()

@@ -18,7 +18,9 @@ from numpy.testing import assert_allclose
 
 def run_example(name, *arguments, **environment):
     command = [sys.executable, str(ROOT / 'examples' / name), *arguments]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, env=os.environ | {'XLA_FLAGS': ''} | environment, capture_output=True, text=True
+    )
 
 
 def test_swissmetro():

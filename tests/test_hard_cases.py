@@ -12,8 +12,9 @@ from biogeme import models
 from biogeme.expressions import Variable, exp, log
 from biogeme.nests import NestsForNestedLogit, OneNestForNestedLogit
 from families import CHOICE, MODES, availabilities, beta, loglogit, random_model, trips, utilities
-from helpers import ROOT, assert_same_optimum, errors, logit_model, star
+from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, logit_model, star
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from test_bad_data import estimate_on, on_every_path
 
 from biogeme_star import history, star_newton
@@ -113,6 +114,8 @@ def test_a_bound_makes_a_diverging_parameter_an_ordinary_one():
 
 @pytest.mark.parametrize('safe', [False, True])
 def test_a_runaway_nest_parameter_is_named(safe):
+    if safe and Version('3.3.4') > BIOGEME_VERSION:
+        pytest.skip('safe mode flattens the logs in a nest, which gives mu a finite optimum')
     frame = trips(500)
     both = (frame['choice'] > 1) & (frame['av2'] * frame['av3'] == 1)
     frame.loc[both, 'choice'] = np.where(frame['time2'] < frame['time3'], 2, 3)[both]

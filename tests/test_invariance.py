@@ -118,12 +118,12 @@ def wide_problem():
     frame = trips(60_000).assign(rare=0)
     everything = frame[frame['av2'] * frame['av3'] == 1]
     frame.loc[everything.groupby('choice').head(2).index[:5], 'rare'] = 1
-    noise = np.random.default_rng(0).standard_normal((len(frame), 20))
-    frame[[f'z{k}' for k in range(20)]] = noise
+    noise = np.random.default_rng(0).standard_normal((len(frame), 35))
+    frame[[f'z{k}' for k in range(35)]] = noise
     linear = utilities()
     linear[2] += beta('b_rare') * Variable('rare')
     for mode in (2, 3):
-        linear[mode] += sum(beta(f'b_z{k}_{mode}') * Variable(f'z{k}') for k in range(20))
+        linear[mode] += sum(beta(f'b_z{k}_{mode}') * Variable(f'z{k}') for k in range(35))
     return logit_model(frame, loglogit(linear))
 
 

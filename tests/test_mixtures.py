@@ -30,6 +30,7 @@ from families import (
     logit,
     quiet_model,
     random_utilities,
+    trajectory,
     trips,
     utilities,
 )
@@ -58,7 +59,7 @@ def normal_time(start=1.0, lower=None, kind='NORMAL_HALTON2'):
 
 
 def panel_model(frame, linear=None, draws=50, **options):
-    formula = log(MonteCarlo(PanelLikelihoodTrajectory(logit(linear or normal_time()))))
+    formula = log(MonteCarlo(trajectory(linear or normal_time())))
     model = logit_model(frame, formula, number_of_draws=draws, **options)
     model.database.panel_column = 'person'
     return model
@@ -166,7 +167,7 @@ def test_other_panels_take_the_general_path_on_the_long_table(kind):
                 list(MODES), (OneNestForNestedLogit(beta('mu', 1.5), [1, 2]),)
             )
             kernel = models.nested(normal_time(), availabilities(), nests, CHOICE)
-            mixed = MonteCarlo(PanelLikelihoodTrajectory(kernel))
+            mixed = MonteCarlo(PanelLikelihoodTrajectory(kernel.deep_flat_copy()))
         frame = trips(60).groupby('person').head(2)
         return logit_model(frame, log(mixed), panel=True, number_of_draws=5)
 

@@ -25,6 +25,7 @@ from families import beta, database_of, loglogit, random_model, trips, utilities
 from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, logit_model, ran_star, star
 from numpy.testing import assert_allclose
 from packaging.version import Version
+from test_mixtures import normal_time, panel_model, short_panel
 
 import biogeme_star
 from biogeme_star import OptionError, StarNewton, history, star_newton
@@ -107,7 +108,9 @@ def test_a_replicate_is_stock_biogemes_estimate_on_the_resampled_rows(calls):
 
 def test_a_panel_is_resampled_by_person_and_the_errors_are_the_robust_ones(calls):
     fits = calls(Estimator, 'fit')
-    results = bootstrapped(random_model('panel', 1, rows=4000, bootstrap_samples=60))
+    results = bootstrapped(
+        panel_model(trips(4000, spread=1), normal_time(lower=0), bootstrap_samples=60)
+    )
     assert len(fits[1][2]) == fits[1][2].sum() == results.sample_size
     assert_allclose(errors(results, 'bootstrap'), errors(results), rtol=0.4)
 
@@ -133,7 +136,10 @@ def test_replicates_that_fail_are_reported_and_left_out(caplog):
 )
 def test_validate_agrees_with_stock(family, groups, calls):
     def folds(**algorithm):
-        model = random_model(family, 1, rows=400, tolerance=1e-8, number_of_draws=10)
+        if family == 'panel':
+            model = panel_model(short_panel(400), normal_time(lower=0.3), 10, tolerance=1e-8)
+        else:
+            model = random_model(family, 1, rows=400, tolerance=1e-8)
         return model.validate(model.estimate(**algorithm), slices=2, groups=groups, **algorithm)
 
     expected, fits = folds(), calls(Estimator, 'fit')
