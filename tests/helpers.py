@@ -14,6 +14,8 @@ from biogeme_star.objectives.base import Need, Sample
 ROOT = Path(__file__).parents[1]
 BIOGEME_VERSION = Version(version('biogeme'))
 GENERAL = "Biogeme's evaluator"
+# Before that, Biogeme's safe power calls JAX with a keyword that JAX no longer has.
+SAFE_POWER_WORKS = Version('3.3.4') <= BIOGEME_VERSION
 EVERYTHING = Need.HESSIAN | Need.BHHH
 
 
@@ -89,4 +91,8 @@ def assert_matches_biogeme(build, path, seed=0, evaluators=('auto', 'biogeme')):
             pairs.append((found.bhhh, expected.bhhh))
         for ours, theirs in pairs:
             assert np.isfinite(ours).all()
-            assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9 * np.abs(theirs).max())
+            # Before 3.3.4, a nest with nothing available makes some of Biogeme's derivatives NaN.
+            known = np.isfinite(theirs) | (Version('3.3.4') <= BIOGEME_VERSION)
+            assert known.mean() > 0.5
+            theirs = np.asarray(theirs)[known]
+            assert_allclose(ours[known], theirs, rtol=1e-7, atol=1e-9 * np.abs(theirs).max())

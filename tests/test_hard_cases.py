@@ -169,6 +169,11 @@ def test_bfgs_does_not_get_lost_on_a_flat_likelihood():
     assert results.algorithm_has_converged
 
 
+def test_the_loading_of_a_latent_variable_keeps_its_sign():
+    results = star(random_model('hybrid', 267, rows=400), schedule='published')
+    assert results.get_beta_values()['s_time'] > 0
+
+
 def test_a_box_cox_exponent_does_not_cross_into_the_wrong_valley():
     frame = trips(4000)
     frame['time1'] = frame['time1'] ** 3

@@ -26,6 +26,7 @@ from families import (
 )
 from helpers import (
     GENERAL,
+    SAFE_POWER_WORKS,
     assert_matches_biogeme,
     assert_same_optimum,
     evaluate,
@@ -49,6 +50,9 @@ def test_family_matches_biogeme(family):
 
 @pytest.mark.parametrize('family', ['nested', 'cross_nested', 'scaled', 'probit', 'mixed'])
 def test_family_matches_biogeme_in_safe_mode(family):
+    if family == 'cross_nested' and not SAFE_POWER_WORKS:
+        pytest.skip('fails in Biogeme itself')
+
     def build():
         return random_model(family, 2, rows=150, numerically_safe=True)
 
@@ -98,7 +102,10 @@ def test_random_expression_trees_match_biogeme(seed):
         trees[1] += ex.sin(beta('c'))
         weight = 'w' if seed % 3 else None
         return logit_model(
-            trips(80, seed), loglogit(trees), weight, numerically_safe=bool(seed % 2)
+            trips(80, seed),
+            loglogit(trees),
+            weight,
+            numerically_safe=bool(seed % 2) and SAFE_POWER_WORKS,
         )
 
     assert_matches_biogeme(build, 'linear indices', seed, ['auto', 'biogeme'][: 1 + (seed < 4)])

@@ -32,7 +32,9 @@ def spread_parameters(root: Node) -> list[set[str]]:
     spreads: dict[Node, set[str]] = defaultdict(set)
     for product in graph.find([root], 'product'):
         for arg in product.args:
-            if arg.is_random and not arg.parameters:
+            # A latent variable is a sum of a structural part and a bare random term.
+            terms = arg.args if arg.op == 'sum' else (arg,)
+            if any(term.is_random and not term.parameters for term in terms):
                 spreads[arg] |= {other.payload for other in product.args if other.op == 'parameter'}
     return [names for names in spreads.values() if names]
 
