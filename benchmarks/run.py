@@ -194,7 +194,7 @@ if __name__ == '__main__':
     )
     parser.add_argument('--repeats', type=int, default=3, help='runs of STAR behind each median')
     parser.add_argument('--peers', help='a Python that has larch and xlogit')
-    parser.add_argument('--limit', type=float, default=150, help='seconds allowed to a peer')
+    parser.add_argument('--limit', type=float, default=300, help='seconds allowed to a peer')
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f'unknown suite {unknown.pop()}: choose from {", ".join(SUITES)}')

@@ -27,7 +27,7 @@ def test_samples_run(page, monkeypatch):
 
 @pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
-    for path, anchor in re.findall(r'\]\(([^):#]+)#?([^)]*)\)', page.read_text(encoding='utf-8')):
+    for path, anchor in re.findall(r'\]\(([^):#]+)#?([\w-]*)\)', page.read_text(encoding='utf-8')):
         target = page.parent / path
         assert target.exists(), path
         if anchor:

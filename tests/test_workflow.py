@@ -2,7 +2,6 @@
 
 import os
 import pty
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -242,7 +241,7 @@ def interrupt_at(monkeypatch, iteration):
     def stepped(self, state):
         taken.append(state)
         if len(taken) == iteration:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return step(self, state)
 
     monkeypatch.setattr(Search, '_stepped', stepped)

@@ -53,10 +53,6 @@ class Reducer:
         return len(self._weights)
 
     @cached_property
-    def number_of_strata(self) -> int:
-        return int(self._strata.max()) + 1
-
-    @cached_property
     def _range_scaler(self) -> MinMaxScaler:
         extremes = np.array([[values.min(), values.max()] for values in self._features])
         return MinMaxScaler().fit(extremes.T)
@@ -71,6 +67,7 @@ class Reducer:
         self, centre: Floats, scale: Floats, directions: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, Floats]:
         """Projections of (x - centre) × scale, one direction a line, and its squared lengths."""
+        # One long direction, cut up: scikit-learn warns of more directions than features.
         projector = GaussianRandomProjection(1, random_state=int(rng.integers(2**32)))
         shape = np.zeros((1, len(centre) * directions))
         matrix = projector.fit(shape).components_.reshape(directions, -1)
