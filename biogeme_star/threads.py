@@ -13,7 +13,7 @@ Result = TypeVar('Result')
 
 _controller = ThreadpoolController()
 _lock = threading.Lock()
-_limit = ExitStack()
+_cleanup = ExitStack()
 _users = 0
 
 
@@ -37,7 +37,13 @@ def single_threaded_blas() -> Iterator[None]:
     global _users
     with _lock:
         if _users == 0:
-            _limit.enter_context(_controller.limit(limits=1, user_api='blas'))
+            # Only the thread that set the limit can lift it, so one is kept for the purpose.
+            keeper = _cleanup.enter_context(ThreadPoolExecutor(1))
+            limit = ExitStack()
+            _cleanup.callback(lambda: keeper.submit(limit.close).result())
+            keeper.submit(
+                lambda: limit.enter_context(_controller.limit(limits=1, user_api='blas'))
+            ).result()
         _users += 1
     try:
         yield
@@ -45,4 +51,4 @@ def single_threaded_blas() -> Iterator[None]:
         with _lock:
             _users -= 1
             if _users == 0:
-                _limit.close()
+                _cleanup.close()

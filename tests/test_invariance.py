@@ -37,6 +37,7 @@ from threadpoolctl import threadpool_info
 from biogeme_star import StarNewton, history
 from biogeme_star.host.specification import prepare
 from biogeme_star.objectives.base import Sample
+from biogeme_star.threads import single_threaded_blas
 
 SOME_FAMILIES = ['logit', 'nested', 'panel']
 
@@ -163,6 +164,13 @@ def test_two_estimations_in_two_threads():
         found = list(pool.map(star, [random_model(family, 1) for family in SOME_FAMILIES]))
     assert [r.beta_values for r in found] == [r.beta_values for r in expected]
     assert [pool['num_threads'] for pool in threadpool_info()] == blas
+
+
+def test_blas_has_one_thread_during_an_estimation():
+    with single_threaded_blas():
+        assert {
+            pool['num_threads'] for pool in threadpool_info() if pool['user_api'] == 'blas'
+        } == {1}
 
 
 def test_200_estimations_in_a_row_leak_nothing():
