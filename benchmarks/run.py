@@ -16,7 +16,7 @@ from runner import HERE, Outcome, in_fresh_process, print_header, print_line, pr
 
 
 class Benchmark:
-    def __init__(self, repeats: int, peers: str | None, limit: float) -> None:
+    def __init__(self, repeats: int, peers: str | None, limit: float | None) -> None:
         self.repeats, self.peers_python, self.limit = repeats, peers, limit
 
     def medians(self, case: str, *methods: str) -> list[Outcome]:
@@ -36,26 +36,17 @@ class Benchmark:
             'Speed-up',
             'Biogeme, GB',
             'STAR, GB',
+            'Log likelihood gained',
             'Log likelihood',
-            "Above Biogeme's",
             'Path',
         )
         outcomes = {}
         for case in cases:
-            stock = in_fresh_process('measure.py', case, 'stock')
+            stock = in_fresh_process('measure.py', case, 'stock', limit=self.limit)
             (ours,) = self.medians(case, 'auto')
             outcomes[case] = ours
-            print_line(
-                case if ours['converged'] else f'{case} (not converged)',
-                f'{stock["seconds"]:.1f}',
-                f'{ours["seconds"]:.2f}',
-                f'{stock["seconds"] / ours["seconds"]:.0f}',
-                f'{stock["peak_gb"]:.1f}',
-                f'{ours["peak_gb"]:.2f}',
-                f'{ours["log_likelihood"]:.4f}',
-                f'{ours["log_likelihood"] - stock["log_likelihood"]:.1e}',
-                ours['path'],
-            )
+            name = case if ours['converged'] else f'{case} (not converged)'
+            print_line(name, *_beside(stock, ours), f'{ours["log_likelihood"]:.4f}', ours['path'])
         return outcomes
 
     def logit(self) -> None:
@@ -139,7 +130,7 @@ class Benchmark:
             'Speed-up',
             'Its GB',
             'STAR, GB',
-            'STAR above its log likelihood',
+            'Log likelihood gained',
         )
         both = ['larch', 'xlogit']
         rivals = {
@@ -171,7 +162,8 @@ class Benchmark:
 def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
     time, memory = f'{ours["seconds"]:.2f}', f'{ours["peak_gb"]:.2f}'
     if 'unfinished' in theirs:
-        return [f'stopped at {theirs["unfinished"]:.0f}', time, '', '', memory, '']
+        limit = theirs['unfinished']
+        return [f'over {limit:.0f}', time, f'over {limit / ours["seconds"]:.0f}', '', memory, '']
     return [
         f'{theirs["seconds"]:.1f}',
         time,
@@ -194,7 +186,9 @@ if __name__ == '__main__':
     )
     parser.add_argument('--repeats', type=int, default=3, help='runs of STAR behind each median')
     parser.add_argument('--peers', help='a Python that has larch and xlogit')
-    parser.add_argument('--limit', type=float, default=300, help='seconds allowed to a peer')
+    parser.add_argument(
+        '--limit', type=float, help='seconds after which Biogeme or a peer is stopped'
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f'unknown suite {unknown.pop()}: choose from {", ".join(SUITES)}')
