@@ -43,11 +43,14 @@ def test_choices_and_availabilities_keep_their_total_weights(how):
     assert_allclose(small.groupby(STRATA)['weight'].sum(), frame.groupby(STRATA)['w'].sum())
 
 
-@pytest.mark.parametrize('how', [{'size': 1500}, {'width': 100}])
-@pytest.mark.parametrize('weight', [None, 'w'])
-def test_the_maximum_weight_holds(how, weight):
-    small = reduced(trips(5000), max_weight=10, weight=weight, **how)
-    assert 5 < small['weight'].max() <= 10
+@pytest.mark.parametrize(
+    ('how', 'limit'),
+    [({'size': 1400}, 4), ({'width': 100}, 10), ({'width': 100, 'weight': 'w'}, 10)],
+)
+def test_the_maximum_weight_holds(how, limit):
+    frame = trips(5000)
+    assert reduced(frame, **how)['weight'].max() > limit
+    assert limit / 2 < reduced(frame, max_weight=limit, **how)['weight'].max() <= limit
 
 
 def test_width_0_factors_out_identical_rows_exactly():
