@@ -22,6 +22,7 @@ from biogeme_star.objectives.base import Evaluation, Need, Objective, Sample
 from biogeme_star.threads import single_threaded_blas
 
 FIRST_BATCH, WINDOW, THRESHOLD, STALLS, NEWTON_SHARE = 1000, 10, 0.01, 2, 0.3
+LONGEST_MOVE = 2.0
 
 
 def moving_average(values: list[float]) -> float:
@@ -46,6 +47,8 @@ class Hamabs:
         self, point: np.ndarray, direction: np.ndarray, here: Evaluation, batch: Sample
     ) -> tuple[np.ndarray, Evaluation]:
         """Halve the step until it climbs enough (Armijo's rule)."""
+        # A rare dummy can predict a small batch perfectly, and Newton's step then has no bound.
+        direction = direction * min(1.0, LONGEST_MOVE / np.abs(direction).max())
         for length in 0.5 ** np.arange(40):
             there = self.evaluate(point + length * direction, batch)
             if there.value >= here.value + 1e-4 * length * (here.gradient @ direction):
