@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import termios
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from biogeme.expressions import Variable, log
 from biogeme.mdcev import GammaProfile
 from biogeme.multiobjectives import loglikelihood_dimension
 from biogeme.results_processing import EstimationResults
-from families import beta, database_of, loglogit, random_model, trips, utilities
+from families import SENIOR, beta, database_of, loglogit, random_model, trips, utilities
 from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, logit_model, ran_star, star
 from numpy.testing import assert_allclose
 from packaging.version import Version
@@ -79,6 +80,35 @@ def test_estimate_or_load(calls):
     assert ran_star(first)
     assert not fits
     assert_same_optimum(loaded, logit_model(weight='w').estimate())
+
+
+@pytest.mark.parametrize(
+    ('method', 'option', 'value'),
+    [
+        ('estimate', 'recycle', True),
+        ('estimate_catalog', 'recycle', True),
+        ('estimate_or_load', 'yaml_file_name', 'model.yaml'),
+    ],
+)
+def test_reloaded_results_keep_their_errors_whatever_the_units(method, option, value, calls):
+    if not hasattr(BIOGEME, method) or option not in signature(getattr(BIOGEME, method)).parameters:
+        pytest.skip(f'this Biogeme has no {method}({option}=)')
+
+    def run():
+        frame = trips()
+        frame[['time1', 'time2', 'time3']] *= 1e9
+        linear = utilities()
+        if method == 'estimate_catalog':
+            linear[2] += Catalog.from_dict('extra', {'none': 0, 'age': beta('b_age') * SENIOR})
+        model = logit_model(frame, loglogit(linear), generate_yaml=True)
+        found = getattr(model, method)(algorithm=star_newton, **{option: value})
+        every = [found[key] for key in sorted(found)] if isinstance(found, dict) else [found]
+        return np.concatenate([errors(results) for results in every])
+
+    first = run()
+    fits = calls(Estimator, 'fit')
+    assert_allclose(run(), first, rtol=1e-9)
+    assert not fits
 
 
 def bootstrapped(model, **options):

@@ -16,7 +16,7 @@ from biogeme_star.arrays import Floats
 from biogeme_star.estimation import Estimator, Fit, Options
 from biogeme_star.host.draws import generate_draws
 from biogeme_star.host.estimate import finish, log_outcome, starting_point
-from biogeme_star.host.results import build_results, without_derivatives
+from biogeme_star.host.results import build_results, saved_results, without_derivatives
 from biogeme_star.host.saved_iterations import SavedIterations
 from biogeme_star.host.specification import read_model, read_options, read_table
 from biogeme_star.jobs import run_jobs
@@ -89,8 +89,7 @@ def estimate_catalog(
 ) -> dict[str, EstimationResults]:
     entries = _entries(biogeme, selected_configurations)
     results = {
-        key: entry.retrieve_saved_estimates() if recycle else None
-        for key, (entry, _) in entries.items()
+        key: saved_results(entry) if recycle else None for key, (entry, _) in entries.items()
     }
     keys = [key for key in entries if results[key] is None]
     common = _common(biogeme, algorithm, [entries[key] for key in keys])

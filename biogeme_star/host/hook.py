@@ -19,6 +19,7 @@ from biogeme_star.errors import OptionError
 from biogeme_star.host.catalog import estimate_catalog
 from biogeme_star.host.draws import lend_draws
 from biogeme_star.host.estimate import estimate, quick_estimate, resume_bootstrap
+from biogeme_star.host.results import as_star_results, saved_results
 from biogeme_star.host.specification import remember_labels
 from biogeme_star.host.validation import validate
 from biogeme_star.solver.records import Status
@@ -99,7 +100,7 @@ def _route(name: str, ours: Callable[..., Any]) -> None:
 
 
 def _estimate(biogeme: BIOGEME, algorithm: StarNewton, recycle: bool = False, **rest: Any) -> Any:
-    saved = biogeme.retrieve_saved_estimates() if recycle else None
+    saved = saved_results(biogeme) if recycle else None
     return _stopping_a_search(saved or estimate(biogeme, algorithm, **rest))
 
 
@@ -120,7 +121,7 @@ def _route_estimate_or_load() -> None:
 
     def estimate_or_load(biogeme: BIOGEME, algorithm: StarNewton, **arguments: Any) -> Any:
         with _setting(_inherited, algorithm):
-            return original(biogeme, **arguments)
+            return as_star_results(original(biogeme, **arguments))
 
     _route('estimate_or_load', estimate_or_load)
 

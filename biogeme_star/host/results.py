@@ -60,6 +60,18 @@ class StarResults(EstimationResults):
     bhhh_variance_covariance_matrix = property(lambda self: self._covariance('bhhh'))
 
 
+def as_star_results(results: EstimationResults) -> StarResults:
+    """Results that Biogeme may have loaded, with the errors that their estimation reported."""
+    if isinstance(results, StarResults):
+        return results
+    return StarResults(results.raw_estimation_results)
+
+
+def saved_results(biogeme: BIOGEME) -> StarResults | None:
+    saved = biogeme.retrieve_saved_estimates()
+    return None if saved is None else as_star_results(saved)
+
+
 def iterations_of(results: EstimationResults) -> tuple[Iteration, ...]:
     if not isinstance(results, StarResults) or results.star_iterations is None:
         raise StarError(
