@@ -12,25 +12,14 @@ from typing import Any
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
-from biogeme.parameters import Parameters
 from cases import CASES, Case
+from families import quiet_model
 
 from biogeme_star import StarNewton, history
 
 
 def build(case: Case, **options: Any) -> BIOGEME:
-    """A model that reads and writes no file."""
-    quiet = {'generate_html': False, 'generate_yaml': False, 'save_iterations': False}
-    model = BIOGEME(
-        case.database,
-        case.log_likelihood,
-        parameters=Parameters(),
-        **quiet,
-        **case.options,
-        **options,
-    )
-    model.model_name = 'benchmark'
-    return model
+    return quiet_model(case.database, case.log_likelihood, **case.options, **options)
 
 
 def peak_memory() -> float:
@@ -42,7 +31,7 @@ def peak_memory() -> float:
 def measure(name: str, method: str, seed: int) -> dict[str, Any]:
     case = CASES[name]()
     schedule, _, evaluator = method.partition(':')
-    options: dict[str, Any] = {'seed': 1, 'bootstrap_samples': 100}
+    options: dict[str, Any] = {'bootstrap_samples': 100}
     keywords: dict[str, Any] = {'run_bootstrap': True} if name == 'bootstrap' else {}
     if method != 'stock':
         keywords['algorithm'] = StarNewton(

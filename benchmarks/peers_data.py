@@ -12,17 +12,15 @@ from measure import build
 
 from biogeme_star.host.specification import read_model, read_table
 from biogeme_star.model import graph
-from biogeme_star.model.linear import affine_forms
 from biogeme_star.model.numeric import tabulate
 
 for name in ('mnl_s', 'mnl_m', 'mnl_l'):
     biogeme = build(CASES[name]())
     model, frame = read_model(biogeme), biogeme.database.dataframe
-    forms = affine_forms([model.log_likelihood])
     terms = [
         (mode, parameter, coefficient)
         for mode, utility in enumerate(graph.utilities(model.log_likelihood), 1)
-        for parameter, coefficient in forms[utility].coefficients.items()
+        for parameter, coefficient in model.affine_forms[utility].coefficients.items()
     ]
     modes, parameters, coefficients = zip(*terms, strict=True)
     np.savez(

@@ -94,7 +94,8 @@ class Estimator:
     def _roles(self) -> Roles:
         names, root = self.problem.model.names, self.problem.model.log_likelihood
         spreads = [np.isin(names, list(group)) for group in spread_parameters(root)]
-        return Roles(np.isin(names, list(shape_parameters(root))), spreads)
+        nests = np.isin(names, list(nest_parameters(root)))
+        return Roles(nests | np.isin(names, list(shape_parameters(root))), spreads, nests)
 
     def population(self, weights: Floats) -> Population:
         full = Sample.from_weights(weights)
@@ -168,10 +169,8 @@ class Estimator:
         model = self.problem.model
         if solution.status is Status.INTERRUPTED:
             return [(), ()]
-        nests = np.isin(model.names, list(nest_parameters(model.log_likelihood)))
-        diverging = (
-            nests & (solution.point >= _HUGE_NEST_PARAMETER) & (solution.point < model.upper)
-        )
+        huge = (solution.point >= _HUGE_NEST_PARAMETER) & (solution.point < model.upper)
+        diverging = self._roles.nests & huge
         unidentified = np.zeros_like(diverging)
         if solution.status is not Status.MAX_ITERATIONS:
             diagnosis = diagnose(evaluator, solution.point, solution.evaluation)

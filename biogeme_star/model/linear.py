@@ -47,19 +47,20 @@ def _affine(node: Node, forms: Mapping[Node, Affine]) -> Affine | None:
     )
 
 
-def affine_forms(roots: Iterable[Node]) -> dict[Node, Affine]:
+def affine_forms(root: Node) -> dict[Node, Affine]:
     """The affine form of every sub-expression that has one."""
     forms: dict[Node, Affine] = {}
-    for node in graph.postorder(roots, lambda node: not node.is_data):
+    for node in graph.postorder([root], lambda node: not node.is_data):
         form = _affine(node, forms)
         if form is not None:
             forms[node] = form
     return forms
 
 
-def split_indices(root: Node) -> tuple[Node, dict[Node, Mapping[str, Node]]]:
+def split_indices(
+    root: Node, forms: Mapping[Node, Affine]
+) -> tuple[Node, dict[Node, Mapping[str, Node]]]:
     """What remains of ``root`` with a placeholder for each linear index, and the indices."""
-    forms = affine_forms([root])
     placeholders: dict[frozenset[tuple[str, Node]], Node] = {}
     indices: dict[Node, Mapping[str, Node]] = {}
 

@@ -12,6 +12,7 @@ import pandas as pd
 from biogeme_star.arrays import Floats, Integers, Mask
 from biogeme_star.errors import DataError
 from biogeme_star.model.graph import Node, find
+from biogeme_star.model.linear import Affine, affine_forms
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class Model:
     @cached_property
     def variables(self) -> list[str]:
         return [node.payload for node in find([self.log_likelihood, self.weight], 'column')]
+
+    @cached_property
+    def affine_forms(self) -> dict[Node, Affine]:
+        return affine_forms(self.log_likelihood)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.model import graph
 from biogeme_star.model.graph import Node
-from biogeme_star.model.linear import affine_forms
 from biogeme_star.model.numeric import Program
 from biogeme_star.model.problem import Problem
 
@@ -40,20 +39,20 @@ def spread_parameters(root: Node) -> list[set[str]]:
 
 
 def shape_parameters(root: Node) -> set[str]:
-    """Those that bend the model: in powers and Box-Cox terms, of nests, and of allocation."""
+    """Those that bend the model: in powers and Box-Cox terms, and in the form of nests."""
     parts: list[Node] = []
     for node in graph.find([root], 'boxcox', 'power', 'mev'):
         if node.op == 'mev':
             parts += node.args[1 + 2 * len(node.payload.keys) :]
         else:
             parts += [arg for arg in node.args if arg is node.args[1] or len(arg.parameters) == 1]
-    return nest_parameters(root).union(*(part.parameters for part in parts))
+    return {name for part in parts for name in part.parameters}
 
 
 def data_magnitudes(problem: Problem) -> Floats:
     """For each parameter, the typical size of the data that it multiplies, from a few rows."""
     model, table = problem.model, problem.table
-    forms = affine_forms([model.log_likelihood])
+    forms = model.affine_forms
     largest = graph.postorder([model.log_likelihood], lambda node: node not in forms)
     terms = [term for node in largest if node in forms for term in forms[node].coefficients.items()]
     units = np.flatnonzero(problem.weights)

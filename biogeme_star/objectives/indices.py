@@ -43,7 +43,7 @@ class IndexObjective(Objective):
             raise NotApplicable('the database is a panel')
         if 'derive' in root.kinds:
             raise NotApplicable('the model uses Derive')
-        self._remainder, indices = split_indices(root)
+        self._remainder, indices = split_indices(root, model.affine_forms)
         count, parameters = len(indices), len(model.names)
         points = points_per_row(root, problem.number_of_draws)
         if count > (max(parameters, _FEW_INDICES) if points == 1 else parameters):

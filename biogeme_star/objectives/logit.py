@@ -5,7 +5,6 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.errors import NotApplicable
 from biogeme_star.model import graph
-from biogeme_star.model.linear import affine_forms
 from biogeme_star.model.numeric import tabulate
 from biogeme_star.model.problem import Problem
 from biogeme_star.objectives.base import (
@@ -27,7 +26,7 @@ class LogitObjective(Objective):
         if logit.op != 'logit' or problem.table.starts is not None:
             raise NotApplicable('the log likelihood is not a plain logit')
         check_observed(logit)
-        forms = affine_forms(graph.utilities(logit))
+        forms = model.affine_forms
         if not all(utility in forms for utility in graph.utilities(logit)):
             raise NotApplicable('a utility is not linear in the parameters')
         utilities = [forms[utility] for utility in graph.utilities(logit)]

@@ -23,6 +23,7 @@ class Roles:
     shapes: Mask
     #: For each random term, the parameters that multiply it.
     spreads: list[Mask]
+    nests: Mask
 
 
 class Restraints:
