@@ -15,7 +15,7 @@ from biogeme.biogeme import BIOGEME
 from cases import CASES, Case
 from families import quiet_model
 
-from biogeme_star import StarNewton, history
+from biogeme_star import StarNewton
 
 
 def build(case: Case, **options: Any) -> BIOGEME:
@@ -62,7 +62,6 @@ def measure(name: str, method: str, seed: int) -> dict[str, Any]:
         'value': results.beta_values,
         'std_err': np.sqrt(np.abs(classical)).tolist(),
         'robust_std_err': np.sqrt(np.abs(robust)).tolist(),
-        'history': None if method == 'stock' else history(results).to_dict('list'),
     }
 
 
