@@ -93,12 +93,11 @@ def print_methods(runs: Runs) -> None:
 def print_shares(runs: Runs) -> None:
     print_header('Times faster', *runs)
     for label, slower, faster in (
-        ("Our solver and blocks, on Biogeme's formulas", 'stock', 'full'),
+        ("'full' on Biogeme's formulas, over stock Biogeme", 'stock', 'full'),
         ('Then the logit kernel', 'full', 'kernel full'),
         ('Then resampling', 'kernel full', 'kernel auto'),
-        ('All three, over stock Biogeme', 'stock', 'kernel auto'),
     ):
-        print_line(label, *(f'{time_ratio(each, slower, faster):.2f}' for each in runs.values()))
+        print_line(label, *(f'{time_ratio(each, slower, faster):.1f}' for each in runs.values()))
 
 
 def report(runs: Runs, folder: Path) -> None:

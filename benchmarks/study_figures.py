@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
@@ -139,11 +140,13 @@ def buckets(figure: Figure, _: Runs) -> None:
         'reduce(width=0.35)': by_width,
         f'reduce(size={len(by_width.rows)})': reducer.by_size(len(by_width.rows), rng),
     }
+    paired = colormaps['tab20'].colors
+    palette = paired[::2] + paired[1::2]
     for axes, (call, reduction) in zip(
         figure.subplots(1, 2, sharey=True), reductions.items(), strict=True
     ):
         kept = trips[reduction.rows]
-        colours = np.array([f'C{number % 10}' for number in range(len(kept))])
+        colours = np.resize(palette, (len(kept), 3))
         members = colours[reduction.buckets]
         ties = np.stack([trips, kept[reduction.buckets]], axis=1)
         axes.add_collection(LineCollection(ties, colors=members, lw=0.5, alpha=0.4))

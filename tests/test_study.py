@@ -38,6 +38,6 @@ def test_the_report_holds_the_ratios_and_every_figure(capsys):
     report({'MNL-S': by_method, 'MNL-M': by_method}, Path('figures'))
     printed = capsys.readouterr().out
     assert '| 1.89 | 4.00 ± 0.57 | 3.00 ± 0.42 | 0.75 | 1.00 ± 0.14 | 0.25 |' in printed
-    assert '| Then the logit kernel | 4.00 | 4.00 |' in printed
+    assert '| Then the logit kernel | 4.0 | 4.0 |' in printed
     for name in FIGURES:
         assert imread(f'figures/{name}.png').std() > 0
