@@ -162,8 +162,8 @@ class Benchmark:
 def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
     time, memory = f'{ours["seconds"]:.2f}', f'{ours["peak_gb"]:.2f}'
     if 'unfinished' in theirs:
-        limit = theirs['unfinished']
-        return [f'over {limit:.0f}', time, f'over {limit / ours["seconds"]:.0f}', '', memory, '']
+        # The limit covers imports and data too, so it is no bound on the time that we compare.
+        return [f'stopped at {theirs["unfinished"]:.0f}', time, '', '', memory, '']
     return [
         f'{theirs["seconds"]:.1f}',
         time,

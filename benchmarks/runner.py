@@ -20,7 +20,7 @@ def in_fresh_process(
     limit: float | None = None,
     **environment: str,
 ) -> Outcome:
-    """The script's last line of output, as JSON. Past ``limit`` seconds, only that bound."""
+    """The script's last line of output, as JSON. Past ``limit`` seconds, only that limit."""
     command = [python, str(HERE / script), *map(str, arguments)]
     try:
         run = subprocess.run(
