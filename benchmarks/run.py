@@ -12,7 +12,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
-from runner import HERE, Outcome, in_fresh_process, print_header, print_line, print_machine
+from runner import (
+    HERE,
+    Outcome,
+    in_fresh_process,
+    median_run,
+    print_header,
+    print_line,
+    print_machine,
+)
 
 
 class Benchmark:
@@ -25,8 +33,7 @@ class Benchmark:
             [in_fresh_process('measure.py', case, method, seed) for method in methods]
             for seed in range(1, self.repeats + 1)
         ]
-        by_method = zip(*rounds, strict=True)
-        return [sorted(runs, key=lambda run: run['seconds'])[len(runs) // 2] for runs in by_method]
+        return [median_run(runs) for runs in zip(*rounds, strict=True)]
 
     def against_stock(self, cases: Sequence[str]) -> dict[str, Outcome]:
         print_header(

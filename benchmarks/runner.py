@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ def in_fresh_process(
         raise SystemExit(f'{" ".join(command)} failed:\n{run.stderr[-2000:]}')
     outcome: Outcome = json.loads(run.stdout.splitlines()[-1])
     return outcome
+
+
+def median_run(runs: Sequence[Outcome]) -> Outcome:
+    return sorted(runs, key=lambda run: run['seconds'])[len(runs) // 2]
 
 
 def print_machine() -> None:

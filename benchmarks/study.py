@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from runner import HERE, Outcome, in_fresh_process, print_header, print_line, print_machine
-from study_figures import METHODS, Runs, draw_all, mean, optimum
+from study_figures import METHODS, ByMethod, Runs, draw_all, mean, optimum
 
 CASES = {'MNL-S': 'mnl_s', 'MNL-M': 'mnl_m', 'MNL-L': 'mnl_l'}
 #: What the study reports, by model: its plain Newton, its STAR, and their ratio.
@@ -43,7 +43,7 @@ def seconds(runs: list[Outcome]) -> str:
     return f'{mean(runs, "seconds"):.2f} ± {deviation:.2f}'
 
 
-def time_ratio(by_method: dict[str, list[Outcome]], method: str, to: str) -> float:
+def time_ratio(by_method: ByMethod, method: str, to: str) -> float:
     return mean(by_method[method], 'seconds') / mean(by_method[to], 'seconds')
 
 

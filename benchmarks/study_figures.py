@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
-from runner import Outcome
+from runner import Outcome, median_run
 
 from biogeme_star.reduction.lsh import Reducer
 
@@ -90,8 +90,7 @@ def progress(figure: Figure, runs: Runs) -> None:
     """Each method's run of median time: a line for every seed would hide the others."""
     for axes, by_method in _panels(figure.subplots(1, len(runs), sharey=True), runs):
         for method, colour in METHODS.items():
-            every = sorted(by_method[method], key=lambda run: run['seconds'])
-            run = every[len(every) // 2]
+            run = median_run(by_method[method])
             times, gaps = run['steps']['seconds'], _gaps(run, by_method)
             axes.plot(times, gaps, '.-', color=colour, lw=1.2, ms=4)
             axes.plot([times[-1], run['seconds']], [gaps[-1]] * 2, ':', color=colour)

@@ -13,8 +13,13 @@ from study_trial import trial
 from biogeme_star.objectives.general import GeneralObjective
 
 
+@pytest.fixture(scope='module')
+def best():
+    return measure('swissmetro', 'full', 1)['log_likelihood']
+
+
 @pytest.mark.parametrize('method', METHODS)
-def test_a_trial_climbs_on_biogemes_evaluator_and_is_judged_on_all_rows(method, calls):
+def test_a_trial_climbs_on_biogemes_evaluator_and_is_judged_on_all_rows(method, best, calls):
     evaluations = calls(GeneralObjective, 'evaluate')
     run = trial('swissmetro', method, 1)
     steps, sizes = run['steps'], [len(arguments[2]) for arguments in evaluations]
@@ -23,7 +28,6 @@ def test_a_trial_climbs_on_biogemes_evaluator_and_is_judged_on_all_rows(method, 
     # So few rows are not worth resampling for 'auto'.
     assert (steps['rows'][0] < run['rows']) == (method not in ('full', 'auto'))
     assert (np.diff([0, *steps['seconds'], run['seconds']]) >= 0).all()
-    best = measure('swissmetro', 'full', 1)['log_likelihood']
     assert run['log_likelihood'] == pytest.approx(best, abs=1e-4)
     assert max(steps['log_likelihood']) < best + 1e-4
 
