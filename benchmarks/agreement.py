@@ -1,84 +1,102 @@
-"""Estimate many seeded random models with STAR and with stock Biogeme, and compare.
+"""Estimate many seeded random models with STAR, and let an independent oracle judge them.
 
-Usage: python agreement.py [COUNT] [FIRST]
+Usage: python agreement.py [--count N] [--first N] [--stock]
 
-Biogeme's own evaluator judges each point that STAR calls converged: its log likelihood
-must be the one reported, and a Newton step from it must gain nothing.
+Every other model has hostile data: odd units, Unix times, "no path" codes, redundant variables
+or calendar years. The oracle sees its clean twin. Each result that STAR calls converged must be
+a maximum with the reported log likelihood, and its errors must be right within 0.5%.
 """
 
+import argparse
 import logging
 import multiprocessing
 import os
-import sys
 from collections import Counter
+from functools import partial
+from itertools import product
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.results_processing import EstimationResults
-from families import FAMILIES, random_model
+from cases.families import FAMILIES, random_model
+from cases.hostile import HOSTILITIES, STRUCTURES, Twins
+from oracle import Oracle
 
 from biogeme_star import StarNewton
 
+# Seven, so that every family and hostility meets each.
 ALGORITHMS = [
-    StarNewton(),
-    StarNewton(),
+    *[StarNewton()] * 4,
     StarNewton(schedule='published'),
     StarNewton(curvature='bfgs'),
     StarNewton(evaluator='biogeme'),
 ]
+PAIRS = [pair for pair in product(STRUCTURES, HOSTILITIES) if Twins(*pair, 0).is_possible]
 
 
-def is_optimum(stock: BIOGEME, ours: EstimationResults) -> bool:
-    there = stock.function_evaluator.evaluate(
-        ours.get_beta_values(), gradient=True, hessian=True, bhhh=False
-    )
-    point, gradient = np.array(ours.beta_values), np.array(there.gradient)
-    pressed = (point == np.array(ours.lower_bounds, float)) & (gradient <= 0)
-    pressed |= (point == np.array(ours.upper_bounds, float)) & (gradient >= 0)
-    bends, directions = np.linalg.eigh(-np.array(there.hessian)[np.ix_(~pressed, ~pressed)])
-    flat = 1e-6 * bends.max()
-    gain = ((directions.T @ gradient[~pressed]) ** 2 / np.maximum(bends, flat)).sum() / 2
-    return (
-        abs(there.function - ours.final_log_likelihood) < 1e-6
-        and gain < 1e-4
-        and bends.min() > -flat
-    )
+def named(results: EstimationResults, key: str) -> set[str]:
+    return set(filter(None, results.optimization_messages.get(key, '').split(', ')))
 
 
-def compare(number: int) -> tuple[str, str]:
+def faults(results: EstimationResults, clean: BIOGEME, twins: Twins | None = None) -> list[str]:
+    """The oracle's findings on converged results."""
+    values, errors = results.get_beta_values(), {}
+    for kind in ('rao_cramer', 'robust'):
+        variances = getattr(results, f'{kind}_variance_covariance_matrix').diagonal()
+        errors[kind] = dict(zip(values, np.sqrt(np.abs(variances)), strict=True))
+    if twins is not None:
+        values = twins.clean_estimates(values)
+        errors = {kind: twins.clean_errors(own) for kind, own in errors.items()}
+    pressed = set(filter(results.is_bound_active, results.beta_names))
+    return Oracle(clean).faults(values, pressed, results.final_log_likelihood, errors)
+
+
+def gap_to_stock(results: EstimationResults, stock: BIOGEME) -> float:
+    stock.use_flatten_database = stock.database.is_panel()
+    return results.final_log_likelihood - stock.quick_estimate().final_log_likelihood
+
+
+def compare(number: int, against_stock: bool) -> tuple[str, str]:
     """The verdict on one model, and a line that describes it."""
     logging.getLogger('biogeme').setLevel(logging.ERROR)
-    family, rows = list(FAMILIES)[number % len(FAMILIES)], (400, 1000, 2500)[number % 3]
-    algorithm = ALGORITHMS[number % len(ALGORITHMS)]
-    ours = random_model(family, number, rows).estimate(algorithm=algorithm)
-    stock = random_model(family, number, rows)
-    stock.use_flatten_database = stock.database.is_panel()
-    theirs = stock.quick_estimate()
-    gap = ours.final_log_likelihood - theirs.final_log_likelihood
-    messages = ours.optimization_messages
-    if ours.algorithm_has_converged and not is_optimum(stock, ours):
-        verdict = 'FALSE CONVERGENCE'
-    elif gap < -1e-4:
-        verdict = 'LOWER'
-    elif not ours.algorithm_has_converged:
-        verdict = 'named as diverging' if 'Diverging parameters' in messages else 'NOT CONVERGED'
+    seed, is_hostile = divmod(number, 2)
+    rows, twins, redundant = (400, 700, 1200, 400, 700)[seed % 5], None, set()
+    if is_hostile:
+        twins = Twins(*PAIRS[seed % len(PAIRS)], seed, rows)
+        name, redundant = f'{twins.structure}, {twins.hostility}', twins.unidentified
+        model, clean = twins.model(), twins.model(hostile=False)
     else:
-        verdict = 'same optimum' if gap < 1e-2 else 'higher optimum'
-    return (
-        verdict,
-        f'{number} {family}: {verdict}, {gap:+.1e}. {messages["Cause of termination"]}',
-    )
+        name = list(FAMILIES)[seed % len(FAMILIES)]
+        model, clean = (random_model(name, seed, rows) for _ in range(2))
+    results = model.estimate(algorithm=ALGORITHMS[seed % len(ALGORITHMS)])
+    unidentified, details = named(results, 'Parameters not identified'), ''
+    if not results.algorithm_has_converged:
+        details = ', '.join(sorted(named(results, 'Diverging parameters')))
+        verdict = 'named as diverging' if details else 'NOT CONVERGED'
+    elif unidentified > redundant:
+        verdict, details = 'named as not identified', ', '.join(sorted(unidentified))
+    else:
+        found = faults(results, clean, twins) + ['names'] * (unidentified != redundant)
+        verdict, details = 'WRONG' if found else 'right', ', '.join(found)
+    if against_stock and (gap := gap_to_stock(results, clean)) < -1e-3:
+        verdict, details = f'{verdict}, below stock', f'{details} {gap:+.3f}'
+    return verdict, f'{number} {name}: {verdict}. {details}'
 
 
 if __name__ == '__main__':
-    count, first = (int(text) for text in [*sys.argv[1:], *['500', '0'][len(sys.argv) - 1 :]])
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument('--count', type=int, default=2000)
+    parser.add_argument('--first', type=int, default=0)
+    parser.add_argument('--stock', action='store_true', help='also estimate with stock Biogeme')
+    options = parser.parse_args()
     verdicts: Counter[str] = Counter()
     # These models are small, so compiling them is most of the work.
     os.environ['XLA_FLAGS'] = '--xla_backend_optimization_level=0'
-    # Workers are replaced now and then, because JAX keeps all that Biogeme compiles.
-    with multiprocessing.get_context('spawn').Pool(maxtasksperchild=60) as pool:
-        for outcome, line in pool.imap(compare, range(first, first + count)):
+    numbers = range(options.first, options.first + options.count)
+    # Workers are replaced now and then, because JAX keeps all that it compiles.
+    with multiprocessing.get_context('spawn').Pool(maxtasksperchild=250) as pool:
+        for outcome, line in pool.imap(partial(compare, against_stock=options.stock), numbers):
             verdicts[outcome] += 1
-            if outcome != 'same optimum':
+            if outcome != 'right':
                 print(line, flush=True)
     print(dict(verdicts))

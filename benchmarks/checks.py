@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from cases import CASES
-from measure import build
 from runner import print_header, print_line, print_machine
 
-from biogeme_star import estimation, star_newton
+from biogeme_star import star_newton
 from biogeme_star.host import specification
+from biogeme_star.studies import fit
 
 spent: list[float] = []
 
@@ -29,11 +29,11 @@ def timed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 if __name__ == '__main__':
     specification.audit = timed(specification.audit)
-    estimation.diagnose = timed(estimation.diagnose)
+    fit.diagnose = timed(fit.diagnose)
     print_machine()
     print_header('Model', 'Audit, ms', 'Diagnosis, ms', 'Share of the estimation')
     for name in ('swissmetro', 'mnl_s', 'mnl_l', 'mnl_l_x10', 'nested', 'destinations', 'panel'):
-        model = build(CASES[name]())
+        model = CASES[name]().model()
         spent.clear()
         timed(lambda model: model.estimate(algorithm=star_newton))(model)
         audit, diagnosis, total = spent

@@ -11,15 +11,9 @@ import time
 from typing import Any
 
 import numpy as np
-from biogeme.biogeme import BIOGEME
-from cases import CASES, Case
-from families import quiet_model
+from cases import CASES
 
 from biogeme_star import StarNewton
-
-
-def build(case: Case, **options: Any) -> BIOGEME:
-    return quiet_model(case.database, case.log_likelihood, **case.options, **options)
 
 
 def peak_memory() -> float:
@@ -42,7 +36,7 @@ def measure(name: str, method: str, seed: int) -> dict[str, Any]:
         options['analytical_hessian_mode'] = 'automatic'
 
     began = time.perf_counter()
-    model = build(case, **options)
+    model = case.model(**options)
     if name == 'catalog':
         every = list(model.estimate_catalog(**keywords).values())
     else:

@@ -14,19 +14,18 @@ import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.database import Database
 from cases import CASES
-from families import random_model
-from measure import build
+from cases.families import random_model
 from runner import print_header, print_line, print_machine
 
 from biogeme_star import DatabaseReducer, rough_estimate, star_newton
+from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
-from biogeme_star.objectives.base import Sample
 
 MODELS: dict[str, tuple[Callable[[], BIOGEME], str]] = {
-    'mnl_s': (lambda: build(CASES['mnl_s']()), 'travel_mode'),
-    'mnl_m': (lambda: build(CASES['mnl_m']()), 'travel_mode'),
-    'mnl_l': (lambda: build(CASES['mnl_l']()), 'travel_mode'),
-    'swissmetro': (lambda: build(CASES['swissmetro']()), 'CHOICE'),
+    'mnl_s': (lambda: CASES['mnl_s']().model(), 'travel_mode'),
+    'mnl_m': (lambda: CASES['mnl_m']().model(), 'travel_mode'),
+    'mnl_l': (lambda: CASES['mnl_l']().model(), 'travel_mode'),
+    'swissmetro': (lambda: CASES['swissmetro']().model(), 'CHOICE'),
     'simulated logit': (lambda: random_model('logit', 4, rows=40_000), 'choice'),
     'simulated nested': (lambda: random_model('nested', 2, rows=40_000), 'choice'),
 }
@@ -73,8 +72,8 @@ def print_losses(name: str, seeds: int) -> None:
 
 
 def print_times() -> None:
-    model = build(CASES['mnl_l_x10']())
-    variables = prepare(build(CASES['mnl_s']()), star_newton).problem.model.variables
+    model = CASES['mnl_l_x10']().model()
+    variables = prepare(CASES['mnl_s']().model(), star_newton).problem.model.variables
     print_header('Rows', 'Seconds to keep 10%', 'Microseconds a row')
     for rows in (25_000, 100_000, 400_000, 800_000):
         reducer = DatabaseReducer(

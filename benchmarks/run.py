@@ -30,7 +30,7 @@ class Benchmark:
     def medians(self, case: str, *methods: str) -> list[Outcome]:
         """Each method's run of median time. They take turns, so that a drift hits all alike."""
         rounds = [
-            [in_fresh_process('measure.py', case, method, seed) for method in methods]
+            [in_fresh_process('measure', case, method, seed) for method in methods]
             for seed in range(1, self.repeats + 1)
         ]
         return [median_run(runs) for runs in zip(*rounds, strict=True)]
@@ -49,7 +49,7 @@ class Benchmark:
         )
         outcomes = {}
         for case in cases:
-            stock = in_fresh_process('measure.py', case, 'stock', limit=self.limit)
+            stock = in_fresh_process('measure', case, 'stock', limit=self.limit)
             (ours,) = self.medians(case, 'auto')
             outcomes[case] = ours
             name = case if ours['converged'] else f'{case} (not converged)'
@@ -97,9 +97,9 @@ class Benchmark:
 
     def mixed(self) -> None:
         with tempfile.TemporaryDirectory() as empty:
-            first = in_fresh_process('measure.py', 'mixed', 'auto', NUMBA_CACHE_DIR=empty)
+            first = in_fresh_process('measure', 'mixed', 'auto', NUMBA_CACHE_DIR=empty)
         print(f'\nFirst-ever run of mixed: {first["seconds"]:.1f} s, {first["peak_gb"]:.2f} GB')
-        in_fresh_process('measure.py', 'swissmetro_panel', 'auto')
+        in_fresh_process('measure', 'swissmetro_panel', 'auto')
         self.against_stock(['mixed', 'swissmetro_panel'])
 
     def workflow(self) -> None:
@@ -149,14 +149,14 @@ class Benchmark:
             'panel': both[1:],
         }
         with tempfile.TemporaryDirectory() as folder:
-            in_fresh_process('peers_data.py', folder)
+            in_fresh_process('peers.export', folder)
             # Larch caches its compiled kernels, as we do.
-            in_fresh_process('peers.py', 'mnl_s', 'larch', folder, python=self.peers_python)
+            in_fresh_process('peers.measure', 'mnl_s', 'larch', folder, python=self.peers_python)
             for case, packages in rivals.items():
                 (ours,) = self.medians(case, 'auto')
                 for package in packages:
                     theirs = in_fresh_process(
-                        'peers.py',
+                        'peers.measure',
                         case,
                         package,
                         folder,

@@ -15,17 +15,22 @@ Outcome = dict[str, Any]
 
 
 def in_fresh_process(
-    script: str,
+    module: str,
     *arguments: object,
     python: str = sys.executable,
     limit: float | None = None,
     **environment: str,
 ) -> Outcome:
-    """The script's last line of output, as JSON. Past ``limit`` seconds, only that limit."""
-    command = [python, str(HERE / script), *map(str, arguments)]
+    """The module's last line of output, as JSON. Past ``limit`` seconds, only that limit."""
+    command = [python, '-m', module, *map(str, arguments)]
     try:
         run = subprocess.run(
-            command, env=os.environ | environment, capture_output=True, text=True, timeout=limit
+            command,
+            cwd=HERE,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=limit,
         )
     except subprocess.TimeoutExpired:
         return {'unfinished': limit}
@@ -40,7 +45,9 @@ def median_run(runs: Sequence[Outcome]) -> Outcome:
 
 
 def print_machine() -> None:
-    packages = ', '.join(f'{name} {version(name)}' for name in ('biogeme', 'jax', 'numpy', 'numba'))
+    packages = ', '.join(
+        f'{name} {version(name)}' for name in ('biogeme', 'jax', 'numpy', 'llvmlite')
+    )
     machine = f'{os.cpu_count()} cores, {platform.machine()}'
     print(f'{machine}, Python {platform.python_version()}, {packages}')
 

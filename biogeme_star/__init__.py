@@ -3,10 +3,10 @@
 from biogeme_star.algorithm import StarNewton, star_bfgs, star_newton
 from biogeme_star.errors import DataError, ModelError, OptionError, StarError
 from biogeme_star.host import hook as _hook
+from biogeme_star.host.history import history, plot_history
 from biogeme_star.host.hook import disable, enable
 from biogeme_star.host.reducer import DatabaseReducer
 from biogeme_star.host.rough import rough_estimate
-from biogeme_star.reporting.history import history, plot_history
 
 __all__ = [
     'DataError',

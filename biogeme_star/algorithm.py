@@ -10,6 +10,7 @@ from biogeme_star.errors import OptionError
 ScheduleName = Literal['auto', 'published', 'uniform', 'full']
 EvaluatorName = Literal['auto', 'biogeme']
 CurvatureName = Literal['newton', 'bfgs']
+WeightsName = Literal['auto', 'counts', 'sampling']
 
 
 def check_seed(seed: object) -> None:
@@ -34,6 +35,8 @@ class StarNewton:
     :param curvature: ``'newton'`` steps with Hessians, ``'bfgs'`` with gradients alone.
     :param seed: for the reductions and the bootstrap. ``None`` follows Biogeme's ``seed``.
     :param initial_width: the first bucket width of ``'published'`` and ``'uniform'``.
+    :param weights: what the weights mean for the errors. ``'auto'`` reads whole numbers as
+        ``'counts'``, and others, or those of a lossy reduction, as ``'sampling'`` weights.
     """
 
     schedule: ScheduleName = 'auto'
@@ -41,6 +44,7 @@ class StarNewton:
     curvature: CurvatureName = 'newton'
     seed: int | None = None
     initial_width: float = 1.0
+    weights: WeightsName = 'auto'
 
     def __new__(cls, *values: Any, **options: Any) -> 'StarNewton':
         accepted = [field.name for field in fields(cls)]
@@ -57,6 +61,7 @@ class StarNewton:
             ('schedule', get_args(ScheduleName)),
             ('evaluator', get_args(EvaluatorName)),
             ('curvature', get_args(CurvatureName)),
+            ('weights', get_args(WeightsName)),
         ):
             if getattr(self, name) not in choices:
                 accepted = ', '.join(map(repr, choices))

@@ -3,17 +3,18 @@ from pathlib import Path
 
 import numpy as np
 from biogeme.expressions import Variable
-from families import database_of, loglogit, quiet_model, trips, utilities
+from cases.families import database_of, loglogit, quiet_model, trips, utilities
 from numpy.testing import assert_allclose
 from packaging.version import Version
 
 from biogeme_star import StarNewton, star_newton
+from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
-from biogeme_star.objectives.base import Need, Sample
+from biogeme_star.kernels.base import Need
 
 ROOT = Path(__file__).parents[1]
 BIOGEME_VERSION = Version(version('biogeme'))
-GENERAL = "Biogeme's evaluator"
+LOGIT, ENGINE, GENERAL = 'logit kernel', 'vector engine', "Biogeme's evaluator"
 # Before that, Biogeme's safe power calls JAX with a keyword that JAX no longer has.
 SAFE_POWER_WORKS = Version('3.3.4') <= BIOGEME_VERSION
 EVERYTHING = Need.HESSIAN | Need.BHHH

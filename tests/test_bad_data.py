@@ -20,7 +20,7 @@ from biogeme.expressions import (
     exp,
     log,
 )
-from families import (
+from cases.families import (
     CHOICE,
     MODES,
     beta,
@@ -31,30 +31,30 @@ from families import (
     trips,
     utilities,
 )
-from helpers import GENERAL, assert_same_optimum, logit_model, path_of, star
+from helpers import ENGINE, GENERAL, LOGIT, assert_same_optimum, logit_model, path_of, star
 
 from biogeme_star import DataError, ModelError
-from biogeme_star.objectives.base import Objective
+from biogeme_star.kernels.base import Objective
 
-PATHS = ['logit kernel', 'linear indices', 'mixture kernel', GENERAL]
+PATHS = {LOGIT: LOGIT, 'nonlinear': ENGINE, 'mixed': ENGINE, GENERAL: GENERAL}
 on_every_path = pytest.mark.parametrize('path', PATHS)
 
 
 def estimate_on(path, frame, extra=None, weight=None, weight_key='weight', **options):
     """Estimate a model that takes the path. ``extra`` is added to the third utility."""
     time = beta('b_time')
-    if path == 'linear indices':
+    if path == 'nonlinear':
         time = -exp(time)
-    if path == 'mixture kernel':
+    if path == 'mixed':
         # A fixed spread keeps the draws out of comparisons between different tables.
         time += Beta('s_time', 1e-9, None, None, 1) * Draws('xi', 'NORMAL_HALTON2')
     linear = utilities(time)
     linear[3] += 0 if extra is None else extra
-    formula = log(MonteCarlo(logit(linear))) if path == 'mixture kernel' else loglogit(linear)
+    formula = log(MonteCarlo(logit(linear))) if path == 'mixed' else loglogit(linear)
     formulas = {'log_like': formula} | ({} if weight is None else {weight_key: Variable(weight)})
     model = quiet_model(database_of(frame), formulas, number_of_draws=3, **options)
     results = star(model, evaluator='biogeme' if path == GENERAL else 'auto')
-    assert path_of(results) == path
+    assert path_of(results) == PATHS[path]
     return results
 
 
@@ -85,7 +85,7 @@ def test_a_bad_cell_that_counts_is_named(frame, path, value, shown):
 def test_the_code_for_missing_data_follows_biogemes_setting(frame):
     frame.loc[3, 'cost1'] = -1
     with pytest.raises(DataError, match="'cost1' holds -1 in 1 row"):
-        estimate_on(PATHS[0], frame, missing_data=-1)
+        estimate_on(LOGIT, frame, missing_data=-1)
 
 
 @on_every_path
@@ -99,7 +99,7 @@ def test_bad_cells_that_do_not_count_change_nothing(frame, path):
     assert_same_optimum(estimate_on(path, frame, size), expected, 1e-6, 1e-6)
 
 
-@pytest.mark.parametrize('path', ['linear indices', GENERAL])
+@pytest.mark.parametrize('path', ['nonlinear', GENERAL])
 def test_an_unavailable_alternative_may_have_no_size(frame, path):
     size = log(Variable('size') + exp(beta('b_other')) * Variable('other'))
     frame['size'], frame['other'] = frame['senior'] + 0.1, 1.1 - frame['senior']
@@ -107,7 +107,7 @@ def test_an_unavailable_alternative_may_have_no_size(frame, path):
     frame.loc[frame['av3'] == 0, ['size', 'other']] = 0
     assert_same_optimum(estimate_on(path, frame, size), expected)
     frame.loc[frame.index[frame['choice'] == 3][0], ['size', 'other']] = 0
-    with pytest.raises(DataError, match='likelihood is 0 or undefined in 1 row'):
+    with pytest.raises(DataError, match='is not available in 1 row'):
         estimate_on(path, frame, size)
 
 
@@ -160,7 +160,7 @@ def test_a_latent_class_may_have_a_smaller_choice_set(frame, panel):
     formula = log(share * wrap(captive) + (1 - share) * wrap(logit(utilities())))
     results = star(logit_model(frame, formula, panel=panel))
     assert results.algorithm_has_converged
-    assert path_of(results) == ('mixture kernel' if panel else 'linear indices')
+    assert path_of(results) == ENGINE
     assert 0.1 < 1 / (1 + np.exp(results.get_beta_values()['class_asc'])) < 0.4
 
 
@@ -176,7 +176,7 @@ def test_a_latent_class_may_have_a_smaller_choice_set(frame, panel):
 def test_bad_weights_are_refused(frame, rows, value, message):
     frame.loc[rows, 'w'] = value
     with pytest.raises(DataError, match=message):
-        estimate_on(PATHS[0], frame, weight='w')
+        estimate_on(LOGIT, frame, weight='w')
 
 
 @pytest.mark.usefixtures('no_work')
@@ -201,19 +201,19 @@ def test_weight_0_removes_a_row_and_weight_2_repeats_it(frame, path):
 def test_weights_over_six_orders_of_magnitude(frame):
     frame['w'] = np.geomspace(1e-3, 1e3, len(frame))
     expected = logit_model(frame, weight='w', tolerance=1e-10).estimate()
-    for path in (PATHS[0], GENERAL):
+    for path in (LOGIT, GENERAL):
         assert_same_optimum(estimate_on(path, frame, weight='w'), expected, errors_within=None)
 
 
 def test_an_untidy_frame_gives_the_clean_result_and_stays_untouched(frame):
-    expected = estimate_on(PATHS[0], frame)
+    expected = estimate_on(LOGIT, frame)
     untidy = pd.concat([frame, frame.assign(choice=0)]).sample(frac=1, random_state=0)
     untidy = untidy[untidy['choice'] > 0].assign(weight=-1).set_index('person', drop=False)
     untidy = untidy.astype(
         {'choice': 'Int64', 'av1': bool, 'av2': 'boolean', 'av3': np.int8, 'time1': 'Float64'}
     )
     before = untidy.copy()
-    assert_same_optimum(estimate_on(PATHS[0], untidy), expected, 1e-6, 1e-6)
+    assert_same_optimum(estimate_on(LOGIT, untidy), expected, 1e-6, 1e-6)
     pd.testing.assert_frame_equal(untidy, before)
 
 

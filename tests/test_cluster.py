@@ -31,7 +31,7 @@ def watch_worker(folder, die_at):
     """Make a worker note each model that it builds and each fit, and perhaps die once."""
     import time
 
-    from biogeme_star import estimation
+    from biogeme_star.studies import fit as estimation
 
     fit, select = vars(estimation).setdefault(
         'real', (estimation.Estimator.fit, estimation.Selection)
@@ -42,12 +42,12 @@ def watch_worker(folder, die_at):
             file.write('.')
             return file.tell()
 
-    def noted_fit(*arguments):
+    def noted_fit(*arguments, **options):
         time.sleep(0.1)
         if note('fit') == die_at and not Path(folder, 'died').exists():
             Path(folder, 'died').touch()
             os._exit(1)
-        return fit(*arguments)
+        return fit(*arguments, **options)
 
     estimation.Estimator.fit = noted_fit
     estimation.Selection = lambda *arguments: note('build') and select(*arguments)

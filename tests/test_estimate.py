@@ -17,10 +17,20 @@ from biogeme.nests import NestsForNestedLogit, OneNestForNestedLogit
 from biogeme.results_processing import EstimationResults
 from biogeme.results_processing.f12_output import generate_f12_file
 from biogeme.results_processing.latex_output import generate_latex_file
-from cases import swissmetro_choice
-from families import beta, loglogit, quiet_model, trips, utilities
-from helpers import GENERAL, assert_same_optimum, logit_model, path_of, ran_star, star
+from cases.families import beta, loglogit, quiet_model, trips, utilities
+from cases.swissmetro import swissmetro_choice
+from helpers import (
+    BIOGEME_VERSION,
+    ENGINE,
+    GENERAL,
+    assert_same_optimum,
+    logit_model,
+    path_of,
+    ran_star,
+    star,
+)
 from numpy.testing import assert_allclose
+from packaging.version import Version
 
 from biogeme_star import (
     OptionError,
@@ -31,7 +41,7 @@ from biogeme_star import (
     star_bfgs,
     star_newton,
 )
-from biogeme_star.objectives.base import Need, Objective
+from biogeme_star.kernels.base import Need, Objective
 
 
 @pytest.fixture(scope='module')
@@ -66,9 +76,9 @@ def swissmetro_model(frame, kind):
     ('kind', 'path'),
     [
         ('logit', 'logit kernel'),
-        ('nested', 'linear indices'),
-        ('mixed', 'mixture kernel'),
-        ('panel', 'mixture kernel'),
+        ('nested', ENGINE),
+        ('mixed', ENGINE),
+        ('panel', ENGINE),
     ],
 )
 def test_swissmetro_agrees_with_stock_biogeme(swissmetro_frame, kind, path):
@@ -194,12 +204,15 @@ def test_the_seed_decides_the_samples():
 
 
 def test_a_foreign_algorithm_is_left_to_biogeme():
-    try:
-        results = logit_model().estimate(algorithm=lambda **_: None)
-    except BiogemeError as refusal:
-        assert 'deprecated' in str(refusal)  # noqa: PT017 - 3.3.2 refuses, later ones ignore
+    if Version('3.3.3') > BIOGEME_VERSION:
+        with pytest.raises(BiogemeError, match='deprecated'):
+            logit_model().estimate(algorithm=lambda **_: None)
     else:
-        assert not ran_star(results)
+        assert not ran_star(logit_model().estimate(algorithm=lambda **_: None))
+
+
+def full_hessians(passes):
+    return sum(len(call[2]) == 1000 and Need.HESSIAN in call[3] for call in passes)
 
 
 def test_bfgs_computes_one_hessian_for_the_errors(calls):
@@ -207,7 +220,7 @@ def test_bfgs_computes_one_hessian_for_the_errors(calls):
     passes = calls(Objective, 'evaluate')
     results = logit_model().estimate(algorithm=star_bfgs)
     assert 'BFGS' in results.optimization_messages['Algorithm']
-    assert sum(Need.HESSIAN in call[3] for call in passes) == 1
+    assert full_hessians(passes) == 1
     assert_same_optimum(results, expected)
 
 
@@ -219,7 +232,8 @@ def test_second_derivatives_can_be_switched_off_or_differenced(evaluator, calls)
     differenced = star(
         logit_model(calculating_second_derivatives='finite_differences'), evaluator=evaluator
     )
-    assert not any(Need.HESSIAN in call[3] for call in passes)
+    # A fast path's Hessian is cheap, so it still steers the steps.
+    assert bool(full_hessians(passes)) == (evaluator == 'auto')
     assert never.hessian is None
     assert_same_optimum(never, expected, errors_within=None)
     assert_allclose(

@@ -11,7 +11,16 @@ import pytest
 from biogeme import models
 from biogeme.expressions import Variable, exp, log
 from biogeme.nests import NestsForNestedLogit, OneNestForNestedLogit
-from families import CHOICE, MODES, availabilities, beta, loglogit, random_model, trips, utilities
+from cases.families import (
+    CHOICE,
+    MODES,
+    availabilities,
+    beta,
+    loglogit,
+    random_model,
+    trips,
+    utilities,
+)
 from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, logit_model, star
 from numpy.testing import assert_allclose
 from packaging.version import Version
@@ -236,7 +245,7 @@ def test_single_precision():
     cases = [('logit', 'auto'), ('logit', 'biogeme'), ('nested', 'auto'), ('panel', 'auto')]
     code = f"""
 import json
-from families import random_model
+from cases.families import random_model
 from helpers import path_of, star
 every = [star(random_model(family, 0), evaluator=evaluator) for family, evaluator in {cases}]
 print(json.dumps([(r.beta_values, r.convergence, path_of(r)) for r in every]))

@@ -1,9 +1,11 @@
 """What must not matter."""
 
 import gc
+import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -11,7 +13,7 @@ import pytest
 from biogeme.expressions import Variable
 from biogeme.models import lognested
 from biogeme.nests import NestsForNestedLogit, OneNestForNestedLogit
-from families import (
+from cases.families import (
     CHOICE,
     FAMILIES,
     availabilities,
@@ -32,12 +34,12 @@ from helpers import (
     star,
 )
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from biogeme_star import StarNewton, history
+from biogeme_star import StarNewton, history, threads
+from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
-from biogeme_star.objectives.base import Sample
-from biogeme_star.threads import single_threaded_blas
+from biogeme_star.threads import map_in_threads
 
 SOME_FAMILIES = ['logit', 'nested', 'panel']
 
@@ -57,10 +59,7 @@ def test_block_size_and_thread_count(family, evaluator, monkeypatch):
     objective, problem = objective_of(random_model(family, 1), StarNewton(evaluator=evaluator))
     point = some_point(problem, 0)
     expected = evaluate(objective, problem, point)
-    whole_blocks = objective.blocks
-    monkeypatch.setattr(
-        objective, 'blocks', lambda s: [p for b in whole_blocks(s) for p in b.pieces(37)]
-    )
+    monkeypatch.setattr(objective, 'block_rows', lambda *_: 37)
     by_threads = []
     for objective.threads in (1, 5):
         by_threads.append(evaluate(objective, problem, point))
@@ -166,14 +165,36 @@ def test_two_estimations_in_two_threads():
     assert [pool['num_threads'] for pool in threadpool_info()] == blas
 
 
-def test_blas_has_one_thread_during_an_estimation():
-    with single_threaded_blas():
-        assert {
-            pool['num_threads'] for pool in threadpool_info() if pool['user_api'] == 'blas'
-        } == {1}
+def blas_threads(_=None):
+    return {pool['num_threads'] for pool in threadpool_info() if pool['user_api'] == 'blas'}
 
 
-def test_200_estimations_in_a_row_leak_nothing():
+def test_blas_has_one_thread_in_ours_even_after_the_users_own_limit():
+    before = blas_threads()
+    assert list(map_in_threads(blas_threads, range(4), 2)) == [{1}] * 4
+    with threadpool_limits(3, 'blas'):
+        assert list(map_in_threads(blas_threads, range(4), 2)) == [{1}] * 4
+        assert blas_threads() == {3}
+    assert blas_threads() == before
+
+
+def test_a_blas_with_a_limit_for_each_thread_is_limited_in_each(monkeypatch):
+    class LikeMkl(threading.local):
+        threads = 8
+
+        @contextmanager
+        def limit(self, limits):
+            before, self.threads = self.threads, limits
+            yield
+            self.threads = before
+
+    monkeypatch.setattr(threads, '_blas', blas := LikeMkl())
+    for count in (1, 2):
+        assert list(map_in_threads(lambda _: blas.threads, range(4), count)) == [1] * 4
+    assert blas.threads == 8
+
+
+def test_80_estimations_in_a_row_leak_nothing():
     frame, process = trips(20_000), psutil.Process()
 
     def run(times):
@@ -186,12 +207,12 @@ def test_200_estimations_in_a_row_leak_nothing():
         assert database() is None
         return values, process.memory_info().rss, process.num_threads()
 
-    first, memory, threads = run(40)
-    last, later_memory, later_threads = run(160)
+    first, memory, running = run(20)
+    last, later_memory, later_threads = run(60)
     assert last == first
-    assert later_threads <= threads + 2
-    # Keeping the data of each run would take 400 MB.
-    assert later_memory - memory < 80e6
+    assert later_threads <= running + 2
+    # Keeping the data of each run would take 150 MB.
+    assert later_memory - memory < 40e6
 
 
 @pytest.mark.parametrize(

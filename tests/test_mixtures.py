@@ -7,8 +7,6 @@ import pytest
 from biogeme import models
 from biogeme.database import PanelDatabase
 from biogeme.draws import RandomNumberGeneratorTuple
-from biogeme.draws.factory import DrawFactory
-from biogeme.draws.native_draws import native_random_number_generators
 from biogeme.expressions import (
     Draws,
     IntegrateNormal,
@@ -20,7 +18,7 @@ from biogeme.expressions import (
     log,
 )
 from biogeme.nests import NestsForNestedLogit, OneNestForNestedLogit
-from families import (
+from cases.families import (
     CHOICE,
     MODES,
     RANDOM_STYLES,
@@ -35,7 +33,7 @@ from families import (
     utilities,
 )
 from helpers import (
-    GENERAL,
+    ENGINE,
     assert_matches_biogeme,
     assert_same_optimum,
     errors,
@@ -46,12 +44,10 @@ from helpers import (
     some_point,
     star,
 )
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from biogeme_star import ModelError, StarNewton, history
-from biogeme_star.host.draws import generate_draws
-from biogeme_star.objectives.vector_math import exp_of_negative
 
 
 def normal_time(start=1.0, lower=None, kind='NORMAL_HALTON2'):
@@ -74,7 +70,7 @@ def test_each_kind_of_coefficient_matches_biogeme(style):
     def build():
         return panel_model(short_panel(), random_utilities(None, style), draws=21)
 
-    assert_matches_biogeme(build, 'mixture kernel', style, evaluators=['auto'])
+    assert_matches_biogeme(build, ENGINE, style, evaluators=['auto'])
 
 
 def test_many_parameters_and_pseudo_random_draws_match_biogeme():
@@ -96,17 +92,8 @@ def test_many_parameters_and_pseudo_random_draws_match_biogeme():
     point = some_point(problem, 0)
     general, _ = objective_of(build(), StarNewton(evaluator='biogeme'))
     found, other = (evaluate(each, problem, point) for each in (objective, general))
-    assert objective.path == 'mixture kernel'
+    assert objective.path == ENGINE
     assert_allclose(found.hessian, other.hessian, rtol=1e-9, atol=1e-10)
-
-
-@pytest.mark.parametrize('kind', native_random_number_generators)
-def test_draws_are_biogemes_own(kind):
-    types = {'b': kind, 'a': 'NORMAL'}
-    found = generate_draws(logit_model(trips(5), number_of_draws=200, seed=7), types, 400)
-    logit_model(trips(5), seed=7)
-    expected = DrawFactory(None).generate_draws(types, list(types), 400, 200)
-    assert_array_equal(np.stack(list(found.values()), axis=-1), expected)
 
 
 def test_a_users_generator_is_used():
@@ -120,14 +107,7 @@ def test_a_users_generator_is_used():
             trips(100), formula, number_of_draws=9, random_number_generators=generators
         )
 
-    assert_matches_biogeme(build, 'mixture kernel', evaluators=['auto'])
-
-
-def test_vectorised_exponential():
-    points = np.concatenate([-np.geomspace(1e-300, 700, 5000), [0.0]])
-    assert_allclose([exp_of_negative(x) for x in points], np.exp(points), rtol=7e-16)
-    assert exp_of_negative(-np.inf) == exp_of_negative(-800.0) == 0
-    assert np.isnan(exp_of_negative(np.nan))
+    assert_matches_biogeme(build, ENGINE, evaluators=['auto'])
 
 
 @pytest.mark.parametrize('evaluator', ['auto', 'biogeme'])
@@ -138,7 +118,9 @@ def test_an_unsorted_panel_with_a_history_of_1000_choices(evaluator):
     objective, problem = objective_of(panel_model(frame, draws=7), StarNewton(evaluator=evaluator))
     named = {'b_time': -1.0, 's_time': 0.5, 'b_cost': -0.5, 'asc2': 0.3, 'asc3': 0.6}
     expected = 0
-    for draws, (_, rows) in zip(problem.draws['xi'], frame.groupby('person'), strict=True):
+    for draws, (_, rows) in zip(
+        problem.draws['xi'].of(slice(None)), frame.groupby('person'), strict=True
+    ):
         by_mode = np.array(
             [
                 np.outer(named['b_time'] + named['s_time'] * draws, rows[f'time{m}'])
@@ -157,7 +139,7 @@ def test_an_unsorted_panel_with_a_history_of_1000_choices(evaluator):
 
 
 @pytest.mark.parametrize('kind', ['nested', 'integrated'])
-def test_other_panels_take_the_general_path_on_the_long_table(kind):
+def test_other_panels_run_on_the_engine(kind):
     def build():
         if kind == 'integrated':
             time = beta('b_time') + beta('s_time', 1) * RandomVariable('omega')
@@ -171,20 +153,22 @@ def test_other_panels_take_the_general_path_on_the_long_table(kind):
         frame = trips(60).groupby('person').head(2)
         return logit_model(frame, log(mixed), panel=True, number_of_draws=5)
 
-    assert_matches_biogeme(build, GENERAL, evaluators=['auto'])
+    assert_matches_biogeme(build, ENGINE)
 
 
-def test_a_spread_that_varies_by_row_inside_an_exponential_leaves_the_kernel():
-    time = -exp(beta('b_time') + beta('s_time', 0.1) * Draws('xi', 'NORMAL') * Variable('cost1'))
-    objective, _ = objective_of(panel_model(short_panel(), utilities(time), draws=5))
-    assert objective.path == GENERAL
+def test_a_deviation_that_varies_by_row_inside_an_exponential():
+    def build():
+        noise = beta('s_time', 0.1) * Draws('xi', 'NORMAL_HALTON2') * Variable('cost1')
+        return panel_model(short_panel(), utilities(-exp(beta('b_time') + noise)), draws=5)
+
+    assert_matches_biogeme(build, ENGINE, evaluators=['auto'])
 
 
 def test_known_parameters_are_recovered():
     results = star(panel_model(trips(20_000, spread=0.9), draws=100))
     found = pd.Series(results.get_beta_values())[['b_time', 's_time', 'b_cost']]
     margins = 3 * pd.Series(errors(results), results.beta_names)[found.index]
-    assert path_of(results) == 'mixture kernel'
+    assert path_of(results) == ENGINE
     assert ((found - [-1.2, 0.9, -0.8]).abs() < margins).all()
 
 
@@ -222,8 +206,8 @@ def test_neither_flattening_nor_the_memory_guard_runs(calls):
 def test_draws_that_cannot_fit_are_refused_with_the_number_that_would(monkeypatch):
     memory = psutil.virtual_memory()._replace(available=24_000_000)
     monkeypatch.setattr(psutil, 'virtual_memory', lambda: memory)
-    formula = log(MonteCarlo(logit(normal_time())))
-    with pytest.raises(ModelError, match='At most number_of_draws=1000 would fit'):
+    formula = log(MonteCarlo(logit(normal_time(kind='NORMAL_MLHS'))))
+    with pytest.raises(ModelError, match='At most number_of_draws=3000 would fit'):
         star(logit_model(trips(1000), formula, number_of_draws=10**9))
 
 

@@ -11,7 +11,7 @@ from biogeme.nests import (
     OneNestForCrossNestedLogit,
     OneNestForNestedLogit,
 )
-from families import (
+from cases.families import (
     CHOICE,
     FAMILIES,
     INCOME,
@@ -25,6 +25,7 @@ from families import (
     utilities,
 )
 from helpers import (
+    ENGINE,
     GENERAL,
     SAFE_POWER_WORKS,
     assert_matches_biogeme,
@@ -38,9 +39,10 @@ from helpers import (
 )
 from numpy.testing import assert_allclose
 
-from biogeme_star.objectives.base import Evaluation, Sample
-from biogeme_star.objectives.general import GeneralObjective
-from biogeme_star.objectives.logit import LogitObjective
+from biogeme_star.data.blocks import Sample
+from biogeme_star.kernels.base import Evaluation
+from biogeme_star.kernels.general import GeneralObjective
+from biogeme_star.kernels.logit import LogitObjective
 
 
 @pytest.mark.parametrize('family', FAMILIES)
@@ -108,21 +110,20 @@ def test_random_expression_trees_match_biogeme(seed):
             numerically_safe=bool(seed % 2) and SAFE_POWER_WORKS,
         )
 
-    assert_matches_biogeme(build, 'linear indices', seed, ['auto', 'biogeme'][: 1 + (seed < 4)])
+    assert_matches_biogeme(build, ENGINE, seed, ['auto', 'biogeme'][: 1 + (seed < 4)])
 
 
-def test_derive_takes_the_general_path_and_says_why():
+def test_derive_by_a_variable():
     def build():
         slope = ex.Derive(beta('b_log') * ex.log(Variable('time1')), 'time1')
         plain = utilities()
         return logit_model(trips(200), loglogit(plain | {1: plain[1] + slope}))
 
-    assert_matches_biogeme(build, GENERAL, evaluators=['auto'])
-    assert 'Derive' in star(build()).optimization_messages['Reason for the general path']
+    assert_matches_biogeme(build, ENGINE)
 
 
 @pytest.mark.skipif(not hasattr(ex, 'LogSampledLogit'), reason='Biogeme before 3.3.4')
-@pytest.mark.parametrize('kind', ['logit', 'nested', 'sparse'])
+@pytest.mark.parametrize('kind', ['logit', 'nested', 'cross_nested', 'weighted_sum', 'sparse'])
 def test_sampled_and_sparse_classes(kind):
     def build():
         linear = {mode - 1: value for mode, value in utilities().items()}
@@ -136,6 +137,20 @@ def test_sampled_and_sparse_classes(kind):
                 [1, 2, 3], (OneNestForNestedLogit(beta('mu', 1.5), [2, 3]),)
             )
             formula = ex.LogSampledNested(linear, corrections, ids, linear, weights, ids, nests)
+        elif kind == 'cross_nested':
+            both = tuple(
+                OneNestForCrossNestedLogit(beta(f'mu_{n}', 1.5), {1: 0.5}, n) for n in 'ab'
+            )
+            alphas = {'a': {0: SENIOR, 1: 0.3, 2: 0}, 'b': {0: 1 - SENIOR, 1: 0.7, 2: 0}}
+            weights, nests = (
+                dict.fromkeys(linear, Variable('w')),
+                NestsForCrossNestedLogit([1], both),
+            )
+            formula = ex.LogSampleCrossNested(
+                linear, corrections, alphas, linear, weights, alphas, nests
+            )
+        elif kind == 'weighted_sum':
+            formula = linear[0] - ex.WeightedLogSumExp(list(linear.values()), [1, SENIOR, INCOME])
         else:
             first = OneNestForCrossNestedLogit(beta('mu_a', 1.5), {1: 1, 2: 0.5})
             second = OneNestForCrossNestedLogit(beta('mu_b', 1.5), {2: 0.5, 3: 1})
@@ -143,7 +158,7 @@ def test_sampled_and_sparse_classes(kind):
             formula = ex.SparseLogCrossNested(utilities(), None, nests, CHOICE)
         return logit_model(trips(100), formula)
 
-    path = 'logit kernel' if kind == 'logit' else 'linear indices'
+    path = 'logit kernel' if kind == 'logit' else ENGINE
     assert_matches_biogeme(build, path, evaluators=['auto'])
 
 
@@ -156,7 +171,8 @@ def test_a_users_own_expression_class_keeps_its_formula():
     def build():
         return logit_model(trips(100), loglogit(utilities(-Halved(beta('b_time')))))
 
-    assert_matches_biogeme(build, 'linear indices', evaluators=['auto'])
+    assert_matches_biogeme(build, GENERAL, evaluators=['auto'])
+    assert 'Halved' in star(build()).optimization_messages['Reason for the general path']
 
 
 def test_availabilities_pair_with_utilities_by_key():
@@ -208,14 +224,14 @@ def test_the_logit_kernel_supplies_every_derivative(calls):
 
 def test_a_wrong_kernel_is_caught_and_replaced(monkeypatch, caplog):
     expected = star(logit_model())
-    values, block = LogitObjective.block_values, LogitObjective.evaluate_block
+    values, block = LogitObjective.block_scores, LogitObjective.evaluate_block
 
     def wrong_block(self, theta, *rest):
         right = block(self, theta + 0.1, *rest)
         return Evaluation(right.value, right.gradient, right.hessian, right.bhhh)
 
     monkeypatch.setattr(LogitObjective, 'evaluate_block', wrong_block)
-    monkeypatch.setattr(LogitObjective, 'block_values', lambda s, x, b: values(s, x + 0.1, b))
+    monkeypatch.setattr(LogitObjective, 'block_scores', lambda s, x, b: values(s, x + 0.1, b))
     results = star(logit_model())
     assert path_of(results) == GENERAL
     assert 'disagreed' in results.optimization_messages['Reason for the general path']

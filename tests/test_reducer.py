@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from biogeme.expressions import PanelLikelihoodTrajectory, Variable, log
-from families import availabilities, database_of, logit, trips, utilities
+from cases.families import availabilities, database_of, logit, trips, utilities
 from helpers import assert_same_optimum, errors, logit_model, star
 from numpy.testing import assert_allclose
 
 from biogeme_star import DatabaseReducer, DataError, OptionError, rough_estimate
-from biogeme_star.reduction.lsh import Reducer
+from biogeme_star.kernels.base import Objective
+from biogeme_star.sampling.lsh import Reducer
 
 STRATA = ['choice', 'av1', 'av2', 'av3']
 ATTRIBUTES = [f'{name}{mode}' for name in ('time', 'cost') for mode in (1, 2, 3)]
@@ -195,3 +196,17 @@ def test_rough_errors_cover_the_full_data_estimates(panel):
     gaps = np.array([(results.beta_values - exact) / errors(results) for results in every])
     assert (np.abs(gaps) < 1.96).mean() >= 0.92
     assert gaps.std() > 0.4
+
+
+@pytest.mark.parametrize('panel', [False, True])
+def test_a_published_step_uses_the_very_rows_and_weights_of_reduce(panel, calls):
+    frame = trips(3000).groupby('person').head(2).reset_index(drop=True).reset_index()
+    formula = log(PanelLikelihoodTrajectory(logit(utilities()))) if panel else None
+    passes = calls(Objective, 'evaluate')
+    star(logit_model(frame, formula, 'w', panel), schedule='published', initial_width=0.7, seed=5)
+    small = reduced(frame, width=0.7, panel=panel, variables=ATTRIBUTES, weight='w', seed=5)
+    ranks = frame['person'].rank(method='dense') - 1 if panel else frame['index']
+    kept = small.groupby(ranks[small['index']].to_numpy())['weight'].first()
+    sample = passes[1][2]
+    assert len(sample) < 0.8 * len(passes[0][2])
+    assert (list(sample.units), list(sample.weights)) == (list(kept.index), list(kept))

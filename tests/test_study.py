@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 from measure import measure
-from study import KERNEL_RUNS, report
-from study_figures import FIGURES, METHODS
-from study_trial import trial
+from study.figures import FIGURES, METHODS
+from study.report import KERNEL_RUNS, report
+from study.trial import trial
 
-from biogeme_star.objectives.general import GeneralObjective
+from biogeme_star.kernels.general import GeneralObjective
 
 
 @pytest.fixture(scope='module')
@@ -44,4 +44,6 @@ def test_the_report_holds_the_ratios_and_every_figure(capsys):
     assert '| 1.89 | 4.00 ± 0.57 | 3.00 ± 0.42 | 0.75 | 1.00 ± 0.14 | 0.25 |' in printed
     assert '| Then the logit kernel | 4.0 | 4.0 |' in printed
     for name in FIGURES:
-        assert imread(f'figures/{name}.png').std() > 0
+        pixels = imread(f'figures/{name}.png')[..., :3]
+        # Axes and text are grey, so colour shows that data was drawn.
+        assert (np.ptp(pixels, axis=-1) > 0.2).mean() > 1e-3, name

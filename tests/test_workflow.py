@@ -21,7 +21,7 @@ from biogeme.expressions import Variable, log
 from biogeme.mdcev import GammaProfile
 from biogeme.multiobjectives import loglikelihood_dimension
 from biogeme.results_processing import EstimationResults
-from families import SENIOR, beta, database_of, loglogit, random_model, trips, utilities
+from cases.families import SENIOR, beta, database_of, loglogit, random_model, trips, utilities
 from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, logit_model, ran_star, star
 from numpy.testing import assert_allclose
 from packaging.version import Version
@@ -29,9 +29,9 @@ from test_mixtures import normal_time, panel_model, short_panel
 
 import biogeme_star
 from biogeme_star import OptionError, StarNewton, history, star_newton
-from biogeme_star.estimation import Estimator
-from biogeme_star.objectives.logit import LogitObjective
-from biogeme_star.solver.loop import Search
+from biogeme_star.kernels.logit import LogitObjective
+from biogeme_star.solver.state import States
+from biogeme_star.studies.fit import Estimator
 
 
 def test_enable_can_be_undone():
@@ -79,7 +79,7 @@ def test_estimate_or_load(calls):
     loaded = logit_model(weight='w').estimate_or_load(model.yaml_filename, algorithm=star_newton)
     assert ran_star(first)
     assert not fits
-    assert_same_optimum(loaded, logit_model(weight='w').estimate())
+    assert_same_optimum(loaded, first, 1e-9, 0)
 
 
 @pytest.mark.parametrize(
@@ -266,15 +266,15 @@ def test_mdcev_agrees_with_stock():
 
 
 def interrupt_at(monkeypatch, iteration):
-    step, taken = Search._stepped, []
+    step, taken = States.trial, []
 
-    def stepped(self, state):
+    def stepped(self, state, *rest):
         taken.append(state)
         if len(taken) == iteration:
             raise KeyboardInterrupt
-        return step(self, state)
+        return step(self, state, *rest)
 
-    monkeypatch.setattr(Search, '_stepped', stepped)
+    monkeypatch.setattr(States, 'trial', stepped)
 
 
 def test_ctrl_c_gives_back_the_best_point_so_far(monkeypatch):
@@ -299,7 +299,7 @@ def test_ctrl_c_in_a_bootstrap_keeps_the_estimates_and_the_finished_replicates(m
 
 SCRIPT = """
 import sys
-from families import loglogit, utilities, trips, database_of
+from cases.families import loglogit, utilities, trips, database_of
 from biogeme.biogeme import BIOGEME
 model = BIOGEME(database_of(trips()), loglogit(utilities()))
 model.model_name = 'model'
@@ -354,10 +354,10 @@ model.estimate()
 def test_progress_shows_in_a_terminal_on_long_runs_only():
     body = """
 import io, time
-from biogeme_star.reporting import progress
-from biogeme_star.solver.loop import Search
-step = Search._stepped
-Search._stepped = lambda *arguments: time.sleep(0.15) or step(*arguments)
+from biogeme_star.studies import progress
+from biogeme_star.solver.state import States
+step = States.trial
+States.trial = lambda *arguments: time.sleep(0.15) or step(*arguments)
 for name, progress.DELAY in (('quick', 600), ('long', 0.1)):
     model.model_name = name
     model.estimate(dict.fromkeys(model.free_betas_names, 0.0))

@@ -1,8 +1,9 @@
 """``estimate_catalog`` under STAR. The entries share one table and run as separate jobs."""
 
 import copy
-from dataclasses import dataclass
-from typing import Any
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
@@ -13,70 +14,112 @@ from biogeme.tools.unique_ids import ModelNames
 
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
-from biogeme_star.estimation import Estimator, Fit, Options
-from biogeme_star.host.draws import generate_draws
-from biogeme_star.host.estimate import finish, log_outcome, starting_point
+from biogeme_star.data.problem import Model
+from biogeme_star.data.table import Table
+from biogeme_star.errors import DataError, ModelError, StarError
+from biogeme_star.host.draws import KeptDraws, generate_draws
+from biogeme_star.host.estimate import diagnose_draws, finish, log_outcome, starting_point
 from biogeme_star.host.results import build_results, saved_results, without_derivatives
 from biogeme_star.host.saved_iterations import SavedIterations
-from biogeme_star.host.specification import read_model, read_options, read_table
-from biogeme_star.jobs import run_jobs
-from biogeme_star.model.audit import audit
-from biogeme_star.model.problem import Model, Problem, Table
-from biogeme_star.resampling import fit_as_job
+from biogeme_star.host.specification import (
+    checked_problem,
+    read_model,
+    read_options,
+    read_table,
+    weights_meaning,
+)
+from biogeme_star.studies.fit import Estimator, Fit, Options
+from biogeme_star.studies.jobs import run_jobs
+from biogeme_star.studies.resampling import uninterrupted
+from biogeme_star.studies.starts import best_fit
+
+logger = logging.getLogger('biogeme.star')
 
 _DrawTypes = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, eq=False)
+class _Entry:
+    configuration: Configuration
+    #: A copy of the user's object that bears the entry's name.
+    biogeme: BIOGEME
+    model: Model
+
+
+@dataclass(frozen=True, eq=False)
 class _Common:
     table: Table
-    draws: dict[_DrawTypes, dict[str, Floats]]
+    draws: dict[_DrawTypes, KeptDraws]
     options: Options
+    weights_meaning: str
+
+    def draws_of(self, model: Model) -> KeptDraws | None:
+        return self.draws.get(tuple(model.draw_types.items()))
 
     def estimator(self, model: Model) -> Estimator:
-        draws = self.draws[tuple(model.draw_types.items())]
-        return Estimator(Problem(*audit(model, self.table), draws), self.options)
-
-
-def _fit_entry(common: _Common, job: tuple[Model, Floats]) -> Fit:
-    return fit_as_job(common.estimator(job[0]), job[1])
-
-
-def _entries(biogeme: BIOGEME, selected: set[Configuration] | None) -> dict[str, tuple[Any, Model]]:
-    """For each configuration, a BIOGEME object that bears its name, and its model."""
-    limit = biogeme.maximum_number_catalog_expressions
-    controller = CentralController(biogeme.log_like, maximum_number_of_configurations=limit)
-    if selected is None and not 0 < (controller.number_of_configurations() or 0) <= limit:
-        raise ValueOutOfRange(
-            f'The catalog has {controller.number_of_configurations()} specifications, more than '
-            f'maximum_number_catalog_expressions={limit}. Raise that, or use biogeme.assisted.'
+        problem, draws = (
+            checked_problem(model, self.table, self.weights_meaning),
+            self.draws_of(model),
         )
-    if biogeme.short_names is None:
-        biogeme.short_names = ModelNames(prefix=biogeme.model_name)
-    entries = {}
-    for configuration in SelectedConfigurationsIterator(controller, selected):
-        controller.set_configuration(configuration)
-        entry = copy.copy(biogeme)
-        entry.model_name = biogeme.short_names(configuration.get_string_id())
-        entry.user_notes = biogeme.user_notes or configuration.get_html()
-        entries[configuration.get_string_id()] = entry, read_model(biogeme)
-    return entries
+        return Estimator(replace(problem, draws=draws.values if draws else {}), self.options)
 
 
-def _common(biogeme: BIOGEME, algorithm: StarNewton, entries: list[tuple[Any, Model]]) -> _Common:
-    variables = dict.fromkeys(name for _, model in entries for name in model.variables)
-    table = read_table(biogeme.database, variables)
-    draws, kept = {}, {}
-    for entry, model in entries:
+def _fit_entry(common: _Common, job: tuple[Model, Floats]) -> Fit | StarError:
+    try:
+        return uninterrupted(best_fit(common.estimator(job[0]), job[1]))
+    except (DataError, ModelError) as error:
+        return error
+
+
+def log_refusal(name: str, error: Exception) -> None:
+    logger.warning('STAR: the entry %s is left out. %s', name, error)
+
+
+def _common(biogeme: BIOGEME, algorithm: StarNewton, models: Sequence[Model]) -> _Common:
+    variables = dict.fromkeys(name for model in models for name in model.variables)
+    table, draws = read_table(biogeme.database, variables), {}
+    for model in models:
         types = tuple(model.draw_types.items())
-        if types not in draws:
+        if types and types not in draws:
             if biogeme.seed:
                 np.random.seed(biogeme.seed)  # noqa: NPY002 - as Biogeme does for each entry
-            entry.star_draws = None
-            draws[types] = generate_draws(entry, model.draw_types, table.units)
-            kept[types] = entry.star_draws
-        entry.star_draws = kept[types]
-    return _Common(table, draws, read_options(biogeme, algorithm))
+            draws[types] = generate_draws(biogeme, model.draw_types, table.units)
+    meaning = weights_meaning(biogeme, algorithm, models[0])
+    return _Common(table, draws, read_options(biogeme, algorithm), meaning)
+
+
+class _Catalog:
+    def __init__(self, biogeme: BIOGEME, selected: set[Configuration] | None) -> None:
+        limit = biogeme.maximum_number_catalog_expressions
+        self.controller = CentralController(
+            biogeme.log_like, maximum_number_of_configurations=limit
+        )
+        count = self.controller.number_of_configurations()
+        if selected is None and not 0 < (count or 0) <= limit:
+            raise ValueOutOfRange(
+                f'The catalog has {count} specifications, more than '
+                f'maximum_number_catalog_expressions={limit}. Raise that, or use biogeme.assisted.'
+            )
+        if biogeme.short_names is None:
+            biogeme.short_names = ModelNames(prefix=biogeme.model_name)
+        self.entries: dict[str, _Entry] = {}
+        self.refusals: dict[str, StarError] = {}
+        for configuration in SelectedConfigurationsIterator(self.controller, selected):
+            self.controller.set_configuration(configuration)
+            key, named = configuration.get_string_id(), copy.copy(biogeme)
+            named.model_name = biogeme.short_names(key)
+            named.user_notes = biogeme.user_notes or configuration.get_html()
+            try:
+                model = read_model(biogeme)
+                read_table(biogeme.database, model.variables)
+                self.entries[key] = _Entry(configuration, named, model)
+            except (DataError, ModelError) as error:
+                self.refusals[key] = error
+
+    def select(self, entry: _Entry) -> None:
+        """Make the entry's object forget what Biogeme has built for another."""
+        self.controller.set_configuration(entry.configuration)
+        entry.biogeme.use_flatten_database = entry.biogeme.database.is_panel()
 
 
 def estimate_catalog(
@@ -87,22 +130,35 @@ def estimate_catalog(
     run_bootstrap: bool = False,
     recycle: bool = False,
 ) -> dict[str, EstimationResults]:
-    entries = _entries(biogeme, selected_configurations)
-    results = {
-        key: saved_results(entry) if recycle else None for key, (entry, _) in entries.items()
-    }
-    keys = [key for key in entries if results[key] is None]
-    common = _common(biogeme, algorithm, [entries[key] for key in keys])
+    catalog = _Catalog(biogeme, selected_configurations)
+    results = {k: saved_results(e.biogeme) if recycle else None for k, e in catalog.entries.items()}
+    keys = [key for key, saved in results.items() if saved is None]
+    entries = [catalog.entries[key] for key in keys]
+    files = [SavedIterations(entry.biogeme, entry.model.names) for entry in entries]
     jobs = [
-        (model, starting_point(model, SavedIterations(entry, model.names).read()))
-        for entry, model in map(entries.__getitem__, keys)
+        (e.model, starting_point(e.model, f.read())) for e, f in zip(entries, files, strict=True)
     ]
-    for number, fit in run_jobs(_fit_entry, common, jobs, int(biogeme.number_of_jobs), 'Catalog'):
-        entry, model = entries[keys[number]]
-        SavedIterations(entry, model.names).write(fit.solution.point)
+    if jobs:
+        common = _common(biogeme, algorithm, [entry.model for entry in entries])
+    for number, fit in (
+        run_jobs(_fit_entry, common, jobs, common.options.workers, 'Catalog') if jobs else ()
+    ):
+        if isinstance(fit, StarError):
+            catalog.refusals[keys[number]] = fit
+            continue
+        entry, model = entries[number].biogeme, entries[number].model
+        entry.star_draws = entry.star_simulation_draws = common.draws_of(model)
+        files[number].write(fit.solution.point)
         log_outcome(entry.model_name, fit)
         whole = build_results(entry, algorithm, model, common.table, fit)
         results[keys[number]] = without_derivatives(whole) if quick_estimate else whole
         if not quick_estimate:
             finish(entry, whole, fit, common.estimator(model) if run_bootstrap else None)
-    return results
+            catalog.select(entries[number])
+            diagnose_draws(entry, whole)
+    estimated = {key: found for key, found in results.items() if found is not None}
+    if catalog.refusals and not estimated:
+        raise next(iter(catalog.refusals.values()))
+    for key, error in catalog.refusals.items():
+        log_refusal(key, error)
+    return estimated

@@ -1,52 +1,50 @@
 """Biogeme's own draws, number for number, in less time and memory."""
 
+import logging
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import cached_property
 
 import numpy as np
-import psutil
 from biogeme.biogeme import BIOGEME
 from biogeme.draws import DrawsManagement
 from biogeme.draws.factory import DrawFactory
-from biogeme.draws.generators import (
-    get_halton_draws,
-    get_latin_hypercube_draws,
-    get_normal_wichura_draws,
-    get_uniform,
-)
+from biogeme.draws.management import LOW_NUMBER_OF_DRAWS
 from biogeme.model_elements import ModelElements
 from joblib import cpu_count
 
 from biogeme_star.arrays import Floats
+from biogeme_star.data.draws import Draws, StoredDraws
 from biogeme_star.errors import ModelError
-from biogeme_star.threads import map_in_threads
+from biogeme_star.memory import available_memory
+from biogeme_star.sampling.generators import NativeType
 
-Generator = Callable[[int, int], Floats]
+logger = logging.getLogger('biogeme.star')
 
-# The uniform numbers behind Biogeme's normal draws.
-_UNIFORM_SOURCES: dict[str, Generator] = {
-    'NORMAL': get_uniform,
-    'NORMAL_HALTON2': partial(get_halton_draws, base=2, skip=10),
-    'NORMAL_HALTON3': partial(get_halton_draws, base=3, skip=10),
-    'NORMAL_HALTON5': partial(get_halton_draws, base=5, skip=10),
-    'NORMAL_MLHS': get_latin_hypercube_draws,
-}
-_CHUNK = 2**16
-# Generators need about this many arrays of the size of their result while they work.
+# Draws are kept in memory up to this size and this share of what is free. Beyond, they are made
+# again for each block, which costs less than reading them would once they no longer fit.
+_MOST_STORED_BYTES, _MOST_STORED_SHARE = 8e8, 0.5
+# A user's generator needs about this many more arrays of the size of its result while it works.
 _SPARE_ARRAYS = 2
 
 
 @dataclass(frozen=True, eq=False)
 class KeptDraws:
-    """The draws of the latest estimation. They live on the BIOGEME object, as its own do."""
+    """Draws that live on the BIOGEME object, as its own do.
 
-    values: dict[str, Floats]
+    Biogeme's evaluator keeps the first that it gets, for every estimation. Its model elements,
+    which simulate and validate, are built anew by each estimation, and then get new draws
+    unless the evaluator is built with them.
+    """
+
+    values: dict[str, Draws]
     types: dict[str, str]
     shape: tuple[int, int]
     duration: timedelta
+
+    def suit(self, types: dict[str, str], shape: tuple[int, int]) -> bool:
+        return (list(self.types.items()), self.shape) == (list(types.items()), shape)
 
 
 def kept_draws(biogeme: BIOGEME) -> KeptDraws | None:
@@ -54,72 +52,119 @@ def kept_draws(biogeme: BIOGEME) -> KeptDraws | None:
     return kept
 
 
-def _normal(source: Generator, units: int, count: int) -> Floats:
-    """Biogeme's transformation is several times faster on pieces that fit in the cache."""
-    numbers = source(units, count).ravel()
-
-    def transform(start: int) -> None:
-        piece = numbers[start : start + _CHUNK]
-        piece[:] = get_normal_wichura_draws(1, len(piece), uniform_numbers=piece.copy())[0]
-
-    list(map_in_threads(transform, range(0, len(numbers), _CHUNK), cpu_count()))
-    return numbers.reshape(units, count)
-
-
-def _generate(factory: DrawFactory, name: str, kind: str, units: int, count: int) -> Floats:
-    plain = kind.upper().removesuffix('_ANTI')
-    if kind.upper() in _UNIFORM_SOURCES:
-        return _normal(_UNIFORM_SOURCES[plain], units, count)
-    if kind.upper() in ('NORMAL_ANTI', 'NORMAL_MLHS_ANTI') and count % 2 == 0:
-        half = _normal(_UNIFORM_SOURCES[plain], units, count // 2)
-        return np.concatenate([half, -half], axis=1)
-    values = np.asarray(factory.get_generator(kind, name)(units, count), dtype=np.float64)
-    if values.shape != (units, count):
+def _from_generator(biogeme: BIOGEME, name: str, kind: str, shape: tuple[int, int]) -> Draws:
+    generator = DrawFactory(biogeme.random_number_generators).get_generator(kind, name)
+    values = np.asarray(generator(*shape), dtype=np.float64)
+    if values.shape != shape:
         raise ModelError(
-            f'The {kind} draws for {name!r} have the shape {values.shape}, not {(units, count)}.'
+            f'The {kind} draws for {name!r} have the shape {values.shape}, not {shape}.'
         )
     if not np.isfinite(values.sum()):
         raise ModelError(f'The {kind} draws for {name!r} are not all finite numbers.')
-    return np.ascontiguousarray(values)
+    return StoredDraws(values)
 
 
-def _check_memory(variables: int, units: int, count: int) -> None:
-    available = psutil.virtual_memory().available
-    per_draw = 8 * units * (variables + _SPARE_ARRAYS)
-    if count * per_draw > available:
+def _check_memory(types: dict[str, str], shape: tuple[int, int], available: int) -> None:
+    """Of the draws that can only be made all at once."""
+    natives = {kind: NativeType.named(kind) for kind in types.values()}
+    whole = [kind for kind in types.values() if (own := natives[kind]) is None or own.is_latin]
+    spare = _SPARE_ARRAYS * (None in natives.values())
+    per_draw = 8 * shape[0] * (len(whole) + spare)
+    if shape[1] * per_draw > available:
         raise ModelError(
-            f'{count} draws of {variables} variables for {units} observations or persons need '
-            f'{count * per_draw / 1e9:.1f} GB, and {available / 1e9:.1f} GB are free. '
-            f'At most number_of_draws={available // per_draw} would fit.'
+            f'{shape[1]} {whole[0]} draws for {shape[0]} observations or persons must be made all '
+            f'at once, in {shape[1] * per_draw / 1e9:.1f} GB, '
+            f'and {available / 1e9:.1f} GB are free. '
+            f'At most number_of_draws={available // per_draw} would fit. Sobol, Halton and '
+            'pseudo-random draws, such as NORMAL_SOBOL, are made block by block in any number.'
         )
 
 
-def generate_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> dict[str, Floats]:
-    """Draws of shape (units, number of draws) by name, from NumPy's global stream."""
+def generate_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> KeptDraws:
+    """Biogeme's draws by name. NumPy's global stream moves on as it does under Biogeme."""
+    shape, available = (units, int(biogeme.number_of_draws)), available_memory()
+    _check_memory(types, shape, available)
+    if shape[1] <= LOW_NUMBER_OF_DRAWS:
+        logger.warning(
+            'The number of draws (%d) is low. The results may not be meaningful.', shape[1]
+        )
+    size = 8 * len(types) * shape[0] * shape[1]
+    in_memory = size <= min(_MOST_STORED_BYTES, _MOST_STORED_SHARE * available)
+    began, threads = time.perf_counter(), int(biogeme.number_of_threads) or cpu_count()
+    values = {
+        name: _from_generator(biogeme, name, kind, shape)
+        if (native := NativeType.named(kind)) is None
+        else native.draws(shape, in_memory, threads)
+        for name, kind in types.items()
+    }
+    return KeptDraws(values, types, shape, timedelta(seconds=time.perf_counter() - began))
+
+
+def _held_by(elements: ModelElements | None) -> KeptDraws | None:
+    """The draws that Biogeme has made itself, if it has."""
+    management = None if elements is None else elements._draws_management
+    if elements is None or management is None or vars(management).get('draws') is None:
+        return None
+    names, draws = elements.expressions_registry.draws_names, management.draws
+    values: dict[str, Draws] = {
+        name: StoredDraws(np.asarray(draws[..., k], dtype=np.float64))
+        for k, name in enumerate(names)
+    }
+    return KeptDraws(values, management.draw_types, draws.shape[:2], management.processing_time)
+
+
+def _first_to_suit(
+    biogeme: BIOGEME, types: dict[str, str], units: int, *candidates: KeptDraws | None
+) -> KeptDraws | None:
+    shape = units, int(biogeme.number_of_draws)
+    return next((kept for kept in candidates if kept and kept.suit(types, shape)), None)
+
+
+def estimation_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> dict[str, Draws]:
     if not types:
         return {}
-    shape = units, int(biogeme.number_of_draws)
-    kept = kept_draws(biogeme)
-    if kept is None or (list(kept.types.items()), kept.shape) != (list(types.items()), shape):
-        _check_memory(len(types), *shape)
-        began = time.perf_counter()
-        factory = DrawFactory(biogeme.random_number_generators)
-        values = {name: _generate(factory, name, kind, *shape) for name, kind in types.items()}
-        duration = timedelta(seconds=time.perf_counter() - began)
-        kept = biogeme.star_draws = KeptDraws(values, types, shape, duration)
+    evaluator = biogeme._function_evaluator
+    own = None if evaluator is None else _held_by(evaluator.model_elements)
+    earlier = _first_to_suit(biogeme, types, units, kept_draws(biogeme), own)
+    kept = biogeme.star_draws = earlier or generate_draws(biogeme, types, units)
+    is_new = earlier is None or all('HALTON' in kind.upper() for kind in types.values())
+    biogeme.star_simulation_draws = kept if is_new else generate_draws(biogeme, types, units)
+    return kept.values
+
+
+def simulation_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> dict[str, Draws]:
+    if not types:
+        return {}
+    candidates = _held_by(biogeme._model_elements), vars(biogeme).get('star_simulation_draws')
+    kept = _first_to_suit(biogeme, types, units, *candidates) or generate_draws(
+        biogeme, types, units
+    )
+    biogeme.star_simulation_draws = kept
     return kept.values
 
 
 def lend_draws(biogeme: BIOGEME, elements: ModelElements) -> None:
-    """Let Biogeme simulate with the draws of the estimation, as it does after its own."""
-    kept = kept_draws(biogeme)
+    """Let Biogeme simulate with the draws that it would have after its own estimation."""
+    kept: KeptDraws | None = vars(biogeme).get('star_simulation_draws')
     if kept is None or elements._draws_management is not None:
         return
-    if (elements.sample_size, elements.number_of_draws) != kept.shape:
-        return
-    names = elements.expressions_registry.draws_names
-    if elements.expressions_registry.draw_types() == kept.types:
-        management = DrawsManagement(*kept.shape, biogeme.random_number_generators)
-        management.draws = np.stack([kept.values[name] for name in names], axis=-1)
+    shape, registry = (
+        (elements.sample_size, elements.number_of_draws),
+        elements.expressions_registry,
+    )
+    if shape == kept.shape and registry.draw_types() == kept.types:
+        management = _LentDraws(*kept.shape, biogeme.random_number_generators)
+        management.sources = [kept.values[name] for name in registry.draws_names]
         management.draw_types = kept.types
+        del management.draws
         elements._draws_management = management
+
+
+class _LentDraws(DrawsManagement):
+    """Biogeme's array is built only if it is read: most uses of the elements need none."""
+
+    sources: list[Draws]
+
+    @cached_property
+    def draws(self) -> Floats:
+        return np.stack([source.of(slice(None)) for source in self.sources], axis=-1)

@@ -7,29 +7,34 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
 from numbers import Real
+from pathlib import Path
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.expressions import Beta
+from biogeme.results_processing import EstimationResults
 
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
+from biogeme_star.data.problem import Model
 from biogeme_star.errors import OptionError
-from biogeme_star.estimation import Estimator, Fit
-from biogeme_star.host.expressions import walk
 from biogeme_star.host.results import (
     StarResults,
+    as_star_results,
     build_results,
+    was_interrupted,
     without_derivatives,
     write_html,
     write_yaml,
 )
 from biogeme_star.host.saved_iterations import SavedIterations
 from biogeme_star.host.specification import prepare
-from biogeme_star.model.problem import Model
-from biogeme_star.reporting.progress import iteration_reporter
-from biogeme_star.resampling import Bootstrap, bootstrap
+from biogeme_star.host.trees import walk
 from biogeme_star.solver.records import Iteration, Status
+from biogeme_star.studies.fit import Estimator, Fit
+from biogeme_star.studies.progress import iteration_reporter
+from biogeme_star.studies.resampling import bootstrap, uninterrupted
+from biogeme_star.studies.starts import best_fit
 
 logger = logging.getLogger('biogeme.star')
 
@@ -79,7 +84,7 @@ def _fit(
             saved.write(point)
             report(record)
 
-        fit = estimator.fit(start, observer=observe)
+        fit = best_fit(estimator, start, observe)
     saved.write(fit.solution.point)
     log_outcome(biogeme.model_name, fit)
     # Biogeme rebuilds these when it next needs them. It simulates a panel by person.
@@ -121,44 +126,87 @@ def finish(
     if to_bootstrap is not None and biogeme.bootstrap_samples and not interrupted:
         if biogeme.generate_yaml:
             yaml_file_name = write_yaml(biogeme, results, yaml_file_name, complete=False)
-        began = time.perf_counter()
-        replicates = _replicates(biogeme, to_bootstrap, fit.solution.point, set(fit.unidentified))
-        raw = results.raw_estimation_results
-        raw.optimization_messages['Bootstrap replicates'] = _summary(replicates)
-        complete = not replicates.skipped
-        if len(replicates.estimates) > 1:
-            raw.bootstrap = [point.tolist() for point in replicates.estimates]
-            raw.bootstrap_time = timedelta(seconds=time.perf_counter() - began)
+        complete = _add_bootstrap(biogeme, results, to_bootstrap, fit)
     if biogeme.generate_yaml:
         write_yaml(biogeme, results, yaml_file_name, complete)
     if biogeme.generate_html:
         write_html(biogeme, results)
 
 
-def _summary(replicates: Bootstrap) -> str:
-    text = f'{len(replicates.estimates)} used, {replicates.failed} left out for not converging'
-    return text + (f', {replicates.skipped} not run' if replicates.skipped else '')
-
-
-def _replicates(
-    biogeme: BIOGEME, estimator: Estimator, start: Floats, unidentified: set[str]
-) -> Bootstrap:
-    count, workers = int(biogeme.bootstrap_samples), int(biogeme.number_of_jobs)
-    replicates = bootstrap(estimator, start, unidentified, count, workers)
+def _add_bootstrap(biogeme: BIOGEME, results: StarResults, estimator: Estimator, fit: Fit) -> bool:
+    """Returns whether every replicate ran."""
+    began, raw = time.perf_counter(), results.raw_estimation_results
+    replicates = bootstrap(estimator, fit, int(biogeme.bootstrap_samples))
+    summary = f'{len(replicates.estimates)} used, {replicates.failed} left out for not converging'
+    summary += f', {replicates.skipped} not run' if replicates.skipped else ''
+    raw.optimization_messages['Bootstrap replicates'] = summary
     if replicates.failed:
-        logger.warning(
-            'STAR, %s: bootstrap replicates: %s.', biogeme.model_name, _summary(replicates)
-        )
-    return replicates
+        logger.warning('STAR, %s: bootstrap replicates: %s.', biogeme.model_name, summary)
+    raw.bootstrap, raw.bootstrap_time = [], None
+    if len(replicates.estimates) > 1:
+        raw.bootstrap = [point.tolist() for point in replicates.estimates]
+        raw.bootstrap_time = timedelta(seconds=time.perf_counter() - began)
+    return not replicates.skipped
+
+
+def estimate_or_load(
+    biogeme: BIOGEME,
+    algorithm: StarNewton,
+    yaml_file_name: str | None = None,
+    starting_values: Mapping[str, float] | None = None,
+    run_bootstrap: bool = False,
+) -> StarResults:
+    name = str(yaml_file_name or biogeme._default_yaml_file_path())
+    if not Path(name).exists():
+        results = estimate(biogeme, algorithm, starting_values, run_bootstrap, name)
+    else:
+        logger.info('STAR: the results are read from %s.', name)
+        results = as_star_results(EstimationResults.from_yaml_file(filename=name))
+        biogeme._validate_loaded_estimation_results(results=results)
+        results = _completed(biogeme, algorithm, results, name, run_bootstrap)
+    return diagnose_draws(biogeme, results)
+
+
+def _completed(
+    biogeme: BIOGEME, algorithm: StarNewton, saved: StarResults, name: str, run_bootstrap: bool
+) -> StarResults:
+    """Saved results, with whatever Ctrl-C or a killed run left undone."""
+    raw = saved.raw_estimation_results
+    # Biogeme has had these flags since 3.3.4.
+    gradient, hessian, replicates = (
+        getattr(raw, f'{part}_complete', True) for part in ('gradient_bhhh', 'hessian', 'bootstrap')
+    )
+    if was_interrupted(saved) or not (gradient and hessian):
+        logger.info('STAR: they are unfinished, so the estimation resumes from them.')
+        wanted = run_bootstrap or not replicates
+        results = estimate(biogeme, algorithm, saved.get_beta_values(), wanted, name)
+        if not biogeme.generate_yaml:
+            write_yaml(biogeme, results, name, complete=True)
+        return results
+    if not replicates:
+        estimator = prepare(biogeme, algorithm)
+        start = starting_point(estimator.problem.model, saved.get_beta_values())
+        fit = uninterrupted(estimator.fit(start, keep_signs=True))
+        write_yaml(biogeme, saved, name, _add_bootstrap(biogeme, saved, estimator, fit))
+    return saved
+
+
+def diagnose_draws(biogeme: BIOGEME, results: StarResults) -> StarResults:
+    """Biogeme's own check of the draws, if its parameters ask for it (since 3.3.4)."""
+    if getattr(biogeme, 'monte_carlo_diagnostic_auto', False) and not was_interrupted(results):
+        biogeme.check_monte_carlo_stability(estimation_results=results)
+    return results
 
 
 def resume_bootstrap(
     biogeme: BIOGEME, algorithm: StarNewton, estimated_parameters: Mapping[str, float]
 ) -> list[Floats]:
-    """The replicates for results that Biogeme loaded from a file with an unfinished bootstrap."""
+    """The replicates for Biogeme's ``complete_estimation_results``."""
     estimator = prepare(biogeme, algorithm)
-    fit = estimator.fit(starting_point(estimator.problem.model, estimated_parameters))
-    replicates = _replicates(biogeme, estimator, fit.solution.point, set(fit.unidentified))
+    fit = estimator.fit(
+        starting_point(estimator.problem.model, estimated_parameters), keep_signs=True
+    )
+    replicates = bootstrap(estimator, uninterrupted(fit), int(biogeme.bootstrap_samples))
     if replicates.skipped:
         raise KeyboardInterrupt
     return replicates.estimates

@@ -9,17 +9,19 @@ from biogeme.database import Database
 from biogeme.default_parameters import MISSING_VALUE
 from biogeme.expressions import Variable
 
+from biogeme_star import graph
 from biogeme_star.algorithm import check_positive, check_seed
+from biogeme_star.data.audit import checked_weights
+from biogeme_star.data.blocks import Sample
+from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, OptionError
-from biogeme_star.host.specification import read_table
-from biogeme_star.model import graph
-from biogeme_star.model.audit import checked_weights
-from biogeme_star.model.problem import Table
-from biogeme_star.objectives.base import Sample
-from biogeme_star.reduction.lsh import Reduction
-from biogeme_star.reduction.units import unit_patterns, unit_reducer
+from biogeme_star.host.specification import REDUCED, read_table
+from biogeme_star.sampling.lsh import Reduction
+from biogeme_star.sampling.units import unit_reducer
 
 Column: TypeAlias = str | Variable
+
+_SIZE_TOLERANCE = 0.05
 
 
 def _names(columns: Column | Iterable[Column] | None) -> list[str]:
@@ -102,13 +104,16 @@ class DatabaseReducer:
         variables = [name for name in named if name not in others]
         table = read_table(database, [*variables, *self._exact, *self._weight])
         weight = graph.column(self._weight[0]) if self._weight else graph.ONE
-        sample = Sample.from_weights(checked_weights(weight, table, MISSING_VALUE, False))
+        sample = Sample.from_weights(checked_weights(weight, table, MISSING_VALUE))
         reduction = self._reduction(table, variables, sample, size, width)
 
         kept = sample.units[reduction.rows]
         positions = table.positions(table.rows_of(kept))
         frame = database.dataframe.iloc[positions].copy()
         frame[self._weight_name] = np.repeat(reduction.weights, table.lengths[kept])
+        was_lossy = database.dataframe.attrs.get(REDUCED) in self._weight
+        if was_lossy or (width != 0 and len(kept) < len(sample)):
+            frame.attrs[REDUCED] = self._weight_name
         reduced = Database(f'{database.name} reduced', frame.reset_index(drop=True))
         reduced.panel_column = database.panel_column
         return reduced
@@ -127,23 +132,15 @@ class DatabaseReducer:
             raise DataError(
                 f'The choice {self._exact[0]!r} is not a number in {table.locate(unknown)}.'
             )
-        features = [table.columns[name] for name in variables]
-        keys = [table.columns[name] for name in self._exact]
-        if width == 0:
-            keys, features = keys + features, []
-        # A row with a missing value must not vanish in a sound one: the model may need that cell.
-        gaps = [~np.isfinite(values) | (values == MISSING_VALUE) for values in features]
-        keys += [rows for rows in gaps if rows.any()]
-        features = [
-            np.where(rows, np.nan, x) if rows.any() else x
-            for x, rows in zip(features, gaps, strict=True)
-        ]
-        reducer = unit_reducer(table, features, unit_patterns(table, keys), sample)
+        # A person's means do not tell whether two histories are identical.
+        exact, similar = (self._exact + variables, []) if width == 0 else (self._exact, variables)
+        keys = [table.columns[name] for name in exact]
+        reducer = unit_reducer(table, sample, similar, [keys], MISSING_VALUE)
         rng = np.random.default_rng(self._seed)
         if size is None:
             return reducer.by_width(width or 0.0, rng, self._max_weight)
         reduction = reducer.by_size(size, rng, self._max_weight)
-        if len(reduction.rows) > 1.05 * size:
+        if len(reduction.rows) > (1 + _SIZE_TOLERANCE) * size:
             raise OptionError(
                 f'size={size} is too small. '
                 'Keeping choices, availabilities and missing values apart'

@@ -1,31 +1,37 @@
 """Build Biogeme's results object and write its reports."""
 
 import html
-from dataclasses import fields, replace
+from dataclasses import MISSING, fields, replace
 from datetime import timedelta
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from biogeme.biogeme import BIOGEME
 from biogeme.filenames import get_new_file_name
 from biogeme.results_processing import EstimationResults, RawEstimationResults, generate_html_file
 
+from biogeme_star import graph
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
+from biogeme_star.data.problem import Model
+from biogeme_star.data.table import Table
 from biogeme_star.errors import StarError
-from biogeme_star.estimation import Fit
 from biogeme_star.host.draws import kept_draws
-from biogeme_star.model.problem import Model, Table
-from biogeme_star.solver.records import Iteration
-from biogeme_star.solver.step import parameter_scales
+from biogeme_star.host.specification import free_betas
+from biogeme_star.solver.records import Iteration, Status
+from biogeme_star.studies.fit import Fit
+from biogeme_star.studies.information import Information
+
+_SAMPLING, _COUNTS = 'sampling weights', 'counts'
+# Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
+_REBASED = 'star_rebased'
 
 
-def scaled_inverse(matrix: Floats) -> Floats:
-    """A pseudo-inverse that does not take a variable in large units for a singularity."""
-    matrix = np.nan_to_num(matrix)
-    scales = np.outer(*[parameter_scales(matrix)] * 2)
-    return np.linalg.pinv(matrix / scales, 1e-13, hermitian=True) / scales
+def _array(values: Any) -> Any:
+    return None if values is None else np.array(values, dtype=np.float64)
 
 
 class StarResults(EstimationResults):
@@ -35,19 +41,26 @@ class StarResults(EstimationResults):
         self,
         raw_estimation_results: RawEstimationResults,
         iterations: tuple[Iteration, ...] | None = None,
+        rebased: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(raw_estimation_results)
-        self.star_iterations = iterations
+        self.star_iterations, self.star_rebased = iterations, rebased
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Biogeme's __getattr__ raises an error that pickle does not expect of an empty object.
+        return StarResults, (self.raw_estimation_results, self.star_iterations, self.star_rebased)
+
+    def changed(self, **fields: Any) -> 'StarResults':
+        raw = replace(self.raw_estimation_results, **fields)
+        return StarResults(raw, self.star_iterations, self.star_rebased)
 
     @cached_property
     def _covariances(self) -> dict[str, Floats]:
-        bhhh = np.array(self.raw_estimation_results.bhhh, dtype=np.float64)
-        matrices = {'bhhh': scaled_inverse(bhhh)}
-        if self.is_hessian_available:
-            hessian = np.array(self.raw_estimation_results.hessian, dtype=np.float64)
-            classical = scaled_inverse(-hessian)
-            matrices |= {'rao_cramer': classical, 'robust': classical @ bhhh @ classical}
-        return matrices
+        raw = self.raw_estimation_results
+        stored = self.star_rebased or {'hessian': raw.hessian, 'bhhh': raw.bhhh, 'basis': None}
+        sampled = raw.optimization_messages.get('Weights') == _SAMPLING
+        matrices = {name: _array(values) for name, values in stored.items()}
+        return Information(sampled=sampled, **matrices).covariances()
 
     def _covariance(self, kind: str) -> Any:
         if self.are_derivatives_available and kind in self._covariances:
@@ -59,17 +72,43 @@ class StarResults(EstimationResults):
     robust_variance_covariance_matrix = property(lambda self: self._covariance('robust'))
     bhhh_variance_covariance_matrix = property(lambda self: self._covariance('bhhh'))
 
+    @property
+    def bootstrap_variance_covariance_matrix(self) -> Floats:
+        # For one parameter, Biogeme's is a number.
+        return np.atleast_2d(super().bootstrap_variance_covariance_matrix)
+
+    def dump_yaml_file(self, filename: str) -> None:
+        super().dump_yaml_file(filename=filename)
+        if self.star_rebased is not None:
+            with open(filename, 'a', encoding='utf-8') as file:
+                yaml.safe_dump({_REBASED: self.star_rebased}, file)
+
+
+def ran_star(results: EstimationResults) -> bool:
+    return str((results.optimization_messages or {}).get('Algorithm')).startswith('STAR')
+
+
+def reloaded(results: EstimationResults, filename: str) -> StarResults:
+    """Results that Biogeme has read from this file, with the errors that they first had."""
+    _, key, rest = Path(filename).read_text(encoding='utf-8').rpartition(f'\n{_REBASED}:')
+    rebased = yaml.safe_load(key + rest)[_REBASED] if key else None
+    return StarResults(results.raw_estimation_results, rebased=rebased)
+
 
 def as_star_results(results: EstimationResults) -> StarResults:
-    """Results that Biogeme may have loaded, with the errors that their estimation reported."""
     if isinstance(results, StarResults):
         return results
     return StarResults(results.raw_estimation_results)
 
 
+def was_interrupted(results: EstimationResults) -> bool:
+    cause = (results.optimization_messages or {}).get('Cause of termination')
+    return bool(cause == Status.INTERRUPTED.value)
+
+
 def saved_results(biogeme: BIOGEME) -> StarResults | None:
     saved = biogeme.retrieve_saved_estimates()
-    return None if saved is None else as_star_results(saved)
+    return None if saved is None or was_interrupted(saved) else as_star_results(saved)
 
 
 def iterations_of(results: EstimationResults) -> tuple[Iteration, ...]:
@@ -81,13 +120,15 @@ def iterations_of(results: EstimationResults) -> tuple[Iteration, ...]:
     return results.star_iterations
 
 
-def _messages(fit: Fit, algorithm: StarNewton) -> dict[str, Any]:
+def _messages(fit: Fit, algorithm: StarNewton, model: Model) -> dict[str, Any]:
     solution = fit.solution
     method = 'Newton' if fit.used_hessians else 'BFGS'
+    weights = _SAMPLING if fit.information.sampled else _COUNTS
     messages = {
         'Algorithm': f'STAR ({method} trust region, {algorithm.schedule} schedule)',
         'Evaluation path': fit.path,
         'Reason for the general path': fit.reason,
+        'Weights': None if model.weight is graph.ONE else weights,
         'Cause of termination': solution.status.value,
         'Parameters not identified': ', '.join(fit.unidentified) or None,
         'Diverging parameters': ', '.join(fit.diverging) or None,
@@ -113,7 +154,8 @@ def build_results(
 ) -> StarResults:
     evaluation, database = fit.solution.evaluation, biogeme.database
     draws = kept_draws(biogeme) if model.draw_types else None
-    null = biogeme.null_loglikelihood
+    null, information = biogeme.null_loglikelihood, fit.information
+    hessian, bhhh = information.unrebased()
     values = {
         'model_name': biogeme.model_name,
         'user_notes': biogeme.user_notes,
@@ -122,8 +164,8 @@ def build_results(
         'lower_bounds': _bounds(model.lower),
         'upper_bounds': _bounds(model.upper),
         'gradient': _listed(evaluation.gradient),
-        'hessian': _listed(evaluation.hessian),
-        'bhhh': _listed(evaluation.bhhh),
+        'hessian': _listed(hessian),
+        'bhhh': _listed(bhhh),
         'null_log_likelihood': None if null is None else float(null),
         'initial_log_likelihood': fit.initial_value if np.isfinite(fit.initial_value) else None,
         'final_log_likelihood': evaluation.value,
@@ -135,24 +177,43 @@ def build_results(
         'types_of_draws': None if draws is None else dict(model.draw_types),
         'number_of_excluded_data': database.number_of_excluded_data,
         'draws_processing_time': timedelta(0) if draws is None else draws.duration,
-        'optimization_messages': _messages(fit, algorithm),
+        'optimization_messages': _messages(fit, algorithm, model),
         'convergence': fit.converged,
         'bootstrap': [],
         'bootstrap_time': None,
     }
-    return StarResults(RawEstimationResults(**values), fit.solution.iterations)
+    rebased = None
+    if information.basis is not None:
+        rebased = {
+            name: _listed(getattr(information, name)) for name in ('basis', 'hessian', 'bhhh')
+        }
+    return StarResults(RawEstimationResults(**values), fit.solution.iterations, rebased)
+
+
+def refused_results(biogeme: BIOGEME, error: Exception) -> StarResults:
+    """Unconverged, and worse than any other, so that a search takes the model for invalid."""
+    betas = free_betas(biogeme)
+    values: dict[str, Any] = {
+        field.name: None for field in fields(RawEstimationResults) if field.default is MISSING
+    }
+    values |= {
+        'model_name': biogeme.model_name,
+        'beta_names': list(betas),
+        'beta_values': [beta.init_value for beta in betas.values()],
+        'gradient': [],
+        'hessian': [[]],
+        'bhhh': [[]],
+        'final_log_likelihood': -float(np.finfo(np.float32).max),
+        'sample_size': len(biogeme.database.dataframe),
+        'optimization_messages': {'Algorithm': 'STAR', 'Cause of termination': str(error)},
+        'convergence': False,
+    }
+    return StarResults(RawEstimationResults(**values))
 
 
 def without_derivatives(results: StarResults) -> StarResults:
     """The results in the form that ``quick_estimate`` returns."""
-    raw = replace(
-        results.raw_estimation_results,
-        gradient=[],
-        hessian=[[]],
-        bhhh=[[]],
-        initial_log_likelihood=None,
-    )
-    return StarResults(raw, results.star_iterations)
+    return results.changed(gradient=[], hessian=[[]], bhhh=[[]], initial_log_likelihood=None)
 
 
 def write_yaml(biogeme: BIOGEME, results: StarResults, name: str | None, complete: bool) -> str:
@@ -176,7 +237,7 @@ def write_html(biogeme: BIOGEME, results: StarResults) -> None:
 
     raw = results.raw_estimation_results
     texts = ('model_name', 'data_name', 'beta_names', 'types_of_draws', 'optimization_messages')
-    escaped = StarResults(replace(raw, **{name: plain(getattr(raw, name)) for name in texts}))
+    escaped = results.changed(**{name: plain(getattr(raw, name)) for name in texts})
     # Biogeme 3.3.2 has no groups of parameters.
     groups = getattr(biogeme, 'group_of_parameters', None)
     options = {'group_of_parameters': plain(groups)} if groups else {}

@@ -8,13 +8,14 @@ from biogeme.results_processing import EstimationResults
 
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
+from biogeme_star.data.blocks import Sample
 from biogeme_star.errors import OptionError
-from biogeme_star.estimation import Estimator, Fit
 from biogeme_star.host.estimate import log_outcome
 from biogeme_star.host.reducer import check_size
-from biogeme_star.host.results import build_results, scaled_inverse
+from biogeme_star.host.results import build_results
 from biogeme_star.host.specification import prepare
-from biogeme_star.objectives.base import Need, Sample
+from biogeme_star.studies.fit import Estimator, Fit
+from biogeme_star.studies.information import scaled_inverse
 
 _UNITS_PER_PARAMETER = 200
 _LEAST_UNITS = 5000
@@ -26,13 +27,18 @@ def _information(estimator: Estimator, fit: Fit, sample: Sample) -> Floats:
     A unit of weight w that stands for a bucket of weight W adds W·(W - w)·g·gᵀ to it. That is
     exact for buckets of unrelated rows, and errs on the safe side for similar ones.
     """
-    evaluation = fit.solution.evaluation
     own = estimator.problem.weights[sample.units]
-    inflated = replace(sample, weights=sample.weights * (1 + np.maximum(sample.weights - own, 0)))
-    filling = estimator.selection.objective.evaluate(fit.solution.point, inflated, Need.BHHH).bhhh
-    bread = evaluation.bhhh if evaluation.hessian is None else evaluation.hessian
-    assert bread is not None
-    assert filling is not None
+    variance = (own if estimator.problem.sampled else 1) + np.maximum(sample.weights - own, 0)
+    inflated = replace(sample, weights=sample.weights * variance)
+    objective, basis, point = (
+        estimator.selection.objective,
+        fit.information.basis,
+        fit.solution.point,
+    )
+    directions = np.eye(len(point)) if basis is None else basis
+    filling, bread = objective.bhhh_along(point, inflated, directions), fit.information.hessian
+    if bread is None:
+        bread = objective.bhhh_along(point, sample, directions)
     return bread @ scaled_inverse(filling) @ bread
 
 
@@ -60,8 +66,7 @@ def rough_estimate(
     fit = estimator.fit(problem.model.initial, weights)
 
     information = _information(estimator, fit, sample)
-    evaluation = replace(fit.solution.evaluation, hessian=-information, bhhh=information)
-    fit = replace(fit, solution=replace(fit.solution, evaluation=evaluation))
+    fit = replace(fit, information=replace(fit.information, hessian=-information, bhhh=information))
     results = build_results(model, algorithm, problem.model, problem.table, fit)
     raw = results.raw_estimation_results
     note = (

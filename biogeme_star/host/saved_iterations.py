@@ -19,7 +19,7 @@ class SavedIterations:
     """Does nothing if ``save_iterations`` is off."""
 
     def __init__(self, biogeme: BIOGEME, names: Sequence[str]) -> None:
-        self._names = names
+        self._names, self._has_failed = names, False
         self._path = Path(biogeme._save_iterations_file_name()) if biogeme.save_iterations else None
 
     def read(self) -> dict[str, float]:
@@ -28,7 +28,7 @@ class SavedIterations:
             return {}
         values = {}
         for line in self._path.read_text(encoding='utf-8-sig', errors='replace').split('\n')[:-1]:
-            name, _, text = line.rpartition(' = ')
+            name, _, text = map(str.strip, line.rpartition('='))
             with suppress(ValueError):
                 if name in self._names and math.isfinite(float(text)):
                     values[name] = float(text)
@@ -46,5 +46,11 @@ class SavedIterations:
         try:
             draft.write_text(''.join(lines), encoding='utf-8')
             draft.replace(self._path)
+        except OSError as error:
+            # Windows refuses while another program reads the file. The next step tries again.
+            log = logger.debug if self._has_failed else logger.warning
+            log('STAR: %s was not updated, and the estimation goes on: %s', self._path, error)
+            self._has_failed = True
         finally:
-            draft.unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()

@@ -12,20 +12,21 @@ from biogeme.results_processing import EstimationResults
 from biogeme.validation import ValidationResult
 from biogeme.validation.prepare_validation import split
 
+from biogeme_star import graph
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats, Integers
+from biogeme_star.data.blocks import Sample
+from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, OptionError
-from biogeme_star.estimation import Estimator
+from biogeme_star.graph import Node
+from biogeme_star.host.draws import simulation_draws
 from biogeme_star.host.estimate import log_outcome, starting_point
 from biogeme_star.host.expressions import read_expression
-from biogeme_star.host.specification import prepare
-from biogeme_star.model import graph
-from biogeme_star.model.graph import Node
-from biogeme_star.model.numeric import values_of
-from biogeme_star.model.problem import Table
-from biogeme_star.objectives.base import Objective, Sample
-from biogeme_star.objectives.general import GeneralObjective
-from biogeme_star.resampling import fit_folds
+from biogeme_star.host.specification import read_options, read_problem
+from biogeme_star.kernels.base import Objective
+from biogeme_star.kernels.general import GeneralObjective
+from biogeme_star.studies.fit import Estimator
+from biogeme_star.studies.resampling import fit_folds
 
 
 class _Fold(ValidationResult):
@@ -78,8 +79,7 @@ def _simulator(estimator: Estimator, formula: Node, is_likelihood: bool) -> Obje
     if is_likelihood:
         return estimator.selection.objective
     if formula.is_data:
-        values = values_of(formula, problem.table, problem.model.numerically_safe)
-        return problem.table.per_unit(values)
+        return problem.table.per_unit(problem.table.values_of(formula))
     model = replace(problem.model, log_likelihood=formula)
     return GeneralObjective(replace(problem, model=model), estimator.options.threads)
 
@@ -99,13 +99,17 @@ def validate(
     slices: int,
     groups: str | None = None,
 ) -> list[ValidationResult]:
-    formulas = {name: read_expression(formula) for name, formula in biogeme.formulas.items()}
+    safe = bool(biogeme.numerically_safe)
+    formulas = {name: read_expression(formula, safe) for name, formula in biogeme.formulas.items()}
     variables = [node.payload for node in graph.find(formulas.values(), 'column')]
-    estimator = prepare(biogeme, algorithm, variables + [groups] * (groups is not None))
-    folds = _folds(estimator.problem.table, slices, groups)
+    problem = read_problem(biogeme, algorithm, variables + [groups] * (groups is not None))
+    # In Biogeme's order, since both use NumPy's global stream.
+    folds = _folds(problem.table, slices, groups)
+    draws = simulation_draws(biogeme, problem.model.draw_types, problem.table.units)
+    estimator = Estimator(replace(problem, draws=draws), read_options(biogeme, algorithm))
     start = starting_point(estimator.problem.model, estimation_results.get_beta_values())
     held_out = [units.to_numpy() for _, units in folds]
-    fits = fit_folds(estimator, start, held_out, int(biogeme.number_of_jobs))
+    fits = fit_folds(estimator, start, held_out)
     simulators = {
         name: _simulator(estimator, formula, biogeme.formulas[name] is biogeme.log_like)
         for name, formula in formulas.items()

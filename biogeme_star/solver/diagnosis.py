@@ -1,8 +1,9 @@
 """Find the parameters that the data does not pin down at the end of a search.
 
-At a regular optimum the scores vary about as much as the log likelihood bends (the
-information equality). Along a ridge both vanish, and on the way to infinity the scores
-fade faster than the bend does. An evaluation further on then tells the cases apart.
+At a regular optimum the variance of the scores is about the curvature of the log likelihood
+(the information equality). Along a ridge both vanish, and on the way to infinity the variance
+fades faster than the curvature. An evaluation further on then tells the cases apart. Nothing
+here depends on a variable's units.
 """
 
 from dataclasses import dataclass
@@ -11,74 +12,98 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.objectives.base import Evaluation
+from biogeme_star.kernels.base import Evaluation
 from biogeme_star.solver.evaluator import Evaluator
 
-# Below this ratio of score variance to curvature, a direction deserves a probe.
-_FADED = 0.02
+#: Below this ratio of score variance to curvature, a direction deserves a probe.
+FADED = 0.02
 # One standard error from a regular optimum, the log likelihood is lower by 0.5.
-_NO_FALL = 0.02
+_NO_DECREASE = 0.02
+# A ridge has a score variance within this many roundings of 0. If it is curved, its scaled
+# curvature is that of the gradient that remains.
+_ROUNDINGS, _FLAT = 1e3, 1e-3
+# A parameter is on a ridge if the squared cosine of its angle to it is above this.
+_INVOLVED = 1e-4
+# A parameter diverges if this share of its variance lies along faded directions.
+_MOSTLY = 0.5
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     unidentified: Mask
     diverging: Mask
+    #: Those of the unidentified that have no effect at all, even alone.
+    inert: Mask
 
 
-def _ridges(bend: Floats, spread: Floats, precision: float) -> Floats:
-    """Orthonormal directions in which no score moves and the log likelihood hardly bends."""
-    variances, vectors = np.linalg.eigh(spread)
-    still = vectors[:, variances < 1e3 * precision * max(variances.max(), 1.0)]
-    bends, rotation = np.linalg.eigh(still.T @ bend @ still)
-    return still @ rotation[:, np.abs(bends) < 1e-3]
+def _ridges(curvature: Floats, score_variance: Floats, precision: float) -> Floats:
+    """Orthonormal directions in which no score moves and the log likelihood is straight."""
+    variances, vectors = np.linalg.eigh(score_variance)
+    still = vectors[:, variances < _ROUNDINGS * precision * max(variances.max(), 1.0)]
+    curvatures, rotation = np.linalg.eigh(still.T @ curvature @ still)
+    return still @ rotation[:, np.abs(curvatures) < _FLAT]
 
 
 def _clusters(projector: Floats) -> list[Mask]:
     """The sets of parameters that ridges tie together."""
-    count, labels = connected_components(np.abs(projector) > 1e-4)
-    on_a_ridge = projector.diagonal() > 1e-4
+    count, labels = connected_components(np.abs(projector) > _INVOLVED)
+    on_a_ridge = projector.diagonal() > _INVOLVED
     return [members for label in range(count) if (members := (labels == label) & on_a_ridge).any()]
 
 
 def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis:
     assert here.bhhh is not None
-    curvature = here.bhhh
+    unscaled = here.bhhh
     if here.hessian is not None and np.isfinite(here.hessian).all():
-        curvature = -here.hessian
-    mean_weight, precision = evaluator.full.weights.mean(), evaluator.objective.precision
-    scales = evaluator.scales(curvature)
-    bend, spread = (matrix / scales / scales[:, None] for matrix in (curvature, here.bhhh))
+        unscaled = -here.hessian
+    lower, upper = evaluator.lower, evaluator.upper
+    mean_weight, precision = evaluator.mean_weight, evaluator.objective.precision
+    scales = evaluator.scales(unscaled)
+    curvature, variance = (matrix / scales / scales[:, None] for matrix in (unscaled, here.bhhh))
     # A bound that the gradient presses on settles its parameter.
-    on_a_bound = (point <= evaluator.lower) | (point >= evaluator.upper)
+    on_a_bound = (point <= lower) | (point >= upper)
     pressed = on_a_bound & (np.abs(here.gradient) / scales > np.sqrt(precision * mean_weight))
-    settled = pressed | (evaluator.lower == evaluator.upper)
-    for matrix in (bend, spread):
+    settled = pressed | (lower == upper)
+    for matrix in (curvature, variance):
         matrix[settled], matrix[:, settled] = 0, 0
         matrix[settled, settled] = 1
 
-    def falls(step: Floats) -> bool:
-        there = evaluator(np.clip(point + step, evaluator.lower, evaluator.upper), evaluator.full)
-        return not here.value - there.value < _NO_FALL * mean_weight
+    def decreases(step: Floats) -> bool:
+        there = evaluator(np.clip(point + step, lower, upper), evaluator.full)
+        return not here.value - there.value < _NO_DECREASE * mean_weight
 
-    unidentified, diverging = np.zeros((2, len(point)), dtype=bool)
-    ridges = _ridges(bend, spread, precision)
+    def is_open(step: Floats) -> Mask:
+        """Whether no bound lies ahead."""
+        return np.isinf(np.where(step > 0, upper, lower))
+
+    unidentified, diverging, inert = np.zeros((3, len(point)), dtype=bool)
+    ridges = _ridges(curvature, variance, precision)
     projector = ridges @ ridges.T
     for members in _clusters(projector):
         # Far enough out, a diverging parameter looks flat too, but only on its outer side.
         outwards = members * (projector @ (point * scales * members)) / scales
-        one_sided = outwards.any() and falls(-outwards) and not falls(outwards)
-        (diverging if one_sided else unidentified)[members] = True
+        if outwards.any() and decreases(-outwards) and not decreases(outwards):
+            diverging |= members & is_open(outwards)[members].all()
+        else:
+            unidentified |= members
+            inert |= members & (members.sum() == 1)
 
     # Coordinates in which each standard error is 1, with the ridges left out.
-    bends, vectors = np.linalg.eigh(bend + projector)
-    whitening = vectors / np.sqrt(np.maximum(np.abs(bends), precision))
-    ratios, rotation = np.linalg.eigh(whitening.T @ (spread + projector) @ whitening)
+    curvatures, vectors = np.linalg.eigh(curvature + projector)
+    whitening = vectors / np.sqrt(np.maximum(np.abs(curvatures), precision))
+    ratios, rotation = np.linalg.eigh(whitening.T @ (variance + projector) @ whitening)
     directions = whitening @ rotation
-    faded = directions[:, ratios < _FADED]
+    faded = directions[:, ratios < FADED]
     slopes = faded.T @ (here.gradient * ~settled / scales)
     if slopes.any():
         onwards = faded @ slopes / np.linalg.norm(slopes) * np.sqrt(mean_weight) / scales
-        if not falls(onwards):
-            diverging |= (faded**2).sum(axis=1) > 0.5 * (directions**2).sum(axis=1)
-    return Diagnosis(unidentified, diverging & ~unidentified & ~on_a_bound)
+        suspects = (faded**2).sum(axis=1) > _MOSTLY * (directions**2).sum(axis=1)
+        # A probe that a bound cuts short proves nothing.
+        reached = (lower < point + onwards) & (point + onwards < upper)
+        if (
+            (suspects & is_open(onwards)).any()
+            and reached[suspects].all()
+            and not decreases(onwards)
+        ):
+            diverging |= suspects & is_open(onwards)
+    return Diagnosis(unidentified, diverging & ~unidentified & ~on_a_bound, inert)

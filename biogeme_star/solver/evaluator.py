@@ -5,11 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from biogeme_star.arrays import Floats
-from biogeme_star.objectives.base import Evaluation, Need, Objective, Sample
-from biogeme_star.solver.schedules import Population
+from biogeme_star.data.blocks import Sample
+from biogeme_star.kernels.base import Evaluation, Need, Objective
+from biogeme_star.sampling.schedules import Population
 from biogeme_star.solver.step import parameter_scales
 
+# A scale is at least this share of the data's. Rounding fakes about 1e-8 of it.
 _LEAST_EFFECT = 1e-3
+# A difference is taken as if a change of this share moved a unit's log likelihood by 1, at least.
+_LEAST_SENSITIVITY = 1e-2
 
 
 class Evaluator:
@@ -25,6 +29,7 @@ class Evaluator:
         self.objective, self.full = objective, population.full
         self.lower, self.upper = bounds
         self._least_scales = _LEAST_EFFECT * magnitudes * np.sqrt(self.full.weights.sum())
+        self.mean_weight = float(self.full.weights.mean())
         self.epochs = self.hessian_epochs = 0.0
         self.total_row_weight = population.rows_per_unit * float(self.full.weights.sum())
         self._number_of_draws = population.number_of_draws
@@ -50,9 +55,9 @@ class Evaluator:
         """Add a Hessian from differences of full-data gradients, taken within the bounds."""
         assert evaluation.bhhh is not None
         # A parameter's typical change is the one that moves a unit's log likelihood by 1.
-        spread = np.sqrt(evaluation.bhhh.diagonal() / self.full.weights.sum())
+        deviations = np.sqrt(evaluation.bhhh.diagonal() / self.full.weights.sum())
         widths = self.objective.precision ** (1 / 3) / np.maximum(
-            spread, 1e-2 / np.maximum(np.abs(point), 1)
+            deviations, _LEAST_SENSITIVITY / np.maximum(np.abs(point), 1)
         )
         hessian = np.zeros((len(point), len(point)))
         for k, shift in enumerate(np.diag(widths)):

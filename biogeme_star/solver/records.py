@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from biogeme_star.arrays import Floats
-from biogeme_star.objectives.base import Evaluation
+from biogeme_star.arrays import Floats, Mask
+from biogeme_star.kernels.base import Evaluation
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class Settings:
     tolerance: float
     max_iterations: int
     initial_radius: float
+    #: Whether steps use Hessians rather than BFGS.
+    newton: bool
     #: How the Hessian of the final point is obtained.
     second_derivatives: Literal['analytical', 'finite_differences', 'never']
 
@@ -62,3 +64,5 @@ class Solution:
     relative_gradient: float
     iterations: tuple[Iteration, ...]
     epochs: float
+    #: The parameters that the search followed without finding a top.
+    diverging: Mask

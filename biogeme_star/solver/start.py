@@ -2,17 +2,25 @@
 
 import numpy as np
 
-from biogeme_star.arrays import Floats
-from biogeme_star.objectives.base import Evaluation
+from biogeme_star.arrays import Floats, Mask
+from biogeme_star.kernels.base import Evaluation
 from biogeme_star.solver.evaluator import Evaluator
 
 # A log likelihood this low for each row means saturated probabilities, and no curvature.
 _SATURATED = -20.0
+# Biogeme gives an impossible choice the finite log probability -1e30, and weights may be small.
+_IMPOSSIBLE = 1e23
+# Values up to this are often scales and nest parameters, which must keep away from 0.
+_ORDINARY = 2
+_SHRINKAGES, _NUDGES = 10.0 ** -np.arange(1, 13), (1e-2, -1e-2, 1.0)
+
+
+def is_possible(values: Floats) -> Mask:
+    return np.abs(values) < _IMPOSSIBLE
 
 
 def is_usable(evaluation: Evaluation) -> bool:
-    # Biogeme gives an impossible choice the finite log probability -1e30.
-    return evaluation.is_finite and abs(evaluation.value) < 1e23
+    return evaluation.is_finite and abs(evaluation.value) < _IMPOSSIBLE
 
 
 def usable_start(
@@ -26,12 +34,11 @@ def usable_start(
     best = np.clip(start, lower, upper)
     at_best = evaluator(best, evaluator.full)
     hopeless = _SATURATED * evaluator.total_row_weight
-    # Values near 1 are often scales and nest parameters, which must keep away from 0.
-    large = np.abs(best) > 2
+    large = np.abs(best) > _ORDINARY
     candidates = [declared]
-    for shrink in 10.0 ** -np.arange(1, 13):
+    for shrink in _SHRINKAGES:
         candidates += [np.where(large, best * shrink, best), best * shrink]
-    candidates += [np.where(best == 0, nudge, best) for nudge in (1e-2, -1e-2, 1.0)]
+    candidates += [np.where(best == 0, nudge, best) for nudge in _NUDGES]
     for candidate in candidates:
         if is_usable(at_best) and at_best.value > hopeless:
             break

@@ -6,12 +6,27 @@ from functools import cached_property
 import numpy as np
 
 from biogeme_star.arrays import Floats
-from biogeme_star.objectives.base import Evaluation, Need
+from biogeme_star.kernels.base import Evaluation, Need
+from biogeme_star.sampling.schedules import Plan
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.records import Settings
-from biogeme_star.solver.restraints import Restraints
-from biogeme_star.solver.schedules import Plan
-from biogeme_star.solver.step import QuadraticModel
+from biogeme_star.solver.step import QuadraticModel, Step
+
+# A step is accepted if it achieves this share of its predicted gain (Nocedal and Wright).
+_ACCEPTED = 1e-4
+# After a step that did this badly, the change in the gradient says nothing about this point.
+_UNINFORMATIVE = -10
+# A step that gains less than this for each parameter leaves the Hessian much as it was.
+_SMALL_GAIN = 2.0
+# Newton's method squares the error, so a step that gains less than this is likely the last.
+_LAST_GAIN = 0.05
+# BFGS corrections can drift far from the truth. This many more than parameters are the limit.
+_FRESH_AFTER = 10
+# Powell's (1978) least share of the expected curvature along a step.
+_DAMPING = 0.2
+# Without Hessians, these hint at an irregular point: a score variance or a parameter this small,
+# or a BHHH step that promises this much.
+_VANISHING, _SUSPICIOUS_GAIN = 1e-8, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +56,20 @@ class State:
         return np.abs(self.evaluation.gradient) * self.model.free * scale
 
 
-def bfgs_update(curvature: Floats, step: Floats, fall: Floats) -> Floats:
-    """Correct the curvature so that it explains the fall of the gradient along the step."""
+def bfgs_update(curvature: Floats, step: Floats, decrease: Floats) -> Floats:
+    """Correct the curvature so that it explains the decrease of the gradient along the step."""
     predicted = curvature @ step
-    expected, observed = step @ predicted, step @ fall
+    expected, observed = step @ predicted, step @ decrease
     if not expected > 0:
         return curvature
-    if observed < 0.2 * expected:
+    if observed < _DAMPING * expected:
         # Powell's damping keeps the curvature positive where the objective is not concave.
-        blend = 0.8 * expected / (expected - observed)
-        fall, observed = blend * fall + (1 - blend) * predicted, 0.2 * expected
+        blend = (1 - _DAMPING) * expected / (expected - observed)
+        decrease, observed = blend * decrease + (1 - blend) * predicted, _DAMPING * expected
     updated: Floats = (
-        curvature + np.outer(fall, fall) / observed - np.outer(predicted, predicted) / expected
+        curvature
+        + np.outer(decrease, decrease) / observed
+        - np.outer(predicted, predicted) / expected
     )
     return updated if np.isfinite(updated).all() else curvature
 
@@ -60,13 +77,18 @@ def bfgs_update(curvature: Floats, step: Floats, fall: Floats) -> Floats:
 class States:
     """Builds states. Fresh curvature is the Hessian under ``newton``, and else the BHHH matrix."""
 
-    def __init__(
-        self, evaluator: Evaluator, settings: Settings, newton: bool, restraints: Restraints
-    ) -> None:
-        self.newton = newton
-        self.restraints = restraints
-        self._evaluate, self._settings = evaluator, settings
+    def __init__(self, evaluator: Evaluator, settings: Settings) -> None:
+        self._evaluate, self._settings, self.newton = evaluator, settings, settings.newton
+        #: Those of the states built from now on.
+        self.bounds = evaluator.lower, evaluator.upper
         self._scales: Floats | float = 0.0
+
+    def forget_scales(self) -> None:
+        self._scales = 0.0
+
+    def within(self, state: State, bounds: tuple[Floats, Floats]) -> State:
+        self.bounds = bounds
+        return replace(state, model=replace(state.model, lower=bounds[0], upper=bounds[1]))
 
     def with_curvature(
         self, point: Floats, plan: Plan, known: Evaluation, curvature: Floats, exact: bool = False
@@ -77,7 +99,7 @@ class States:
         if np.isfinite(magnitudes).all():
             # Scales shrink slowly, so that a parameter whose curvature fades cannot leap away.
             self._scales = np.maximum(self._evaluate.scales(magnitudes), self._scales / 2)
-        lower, upper = self.restraints.bounds
+        lower, upper = self.bounds
         scales = self._scales * np.ones(len(point))
         model = QuadraticModel(point, known.gradient, curvature, lower, upper, scales)
         return State(plan, known, model, exact)
@@ -94,6 +116,40 @@ class States:
             known = self._evaluate(point, plan.sample)
         exact = self.newton and plan.hessian_sample is self._evaluate.full
         return self.with_curvature(point, plan, known, self._curvature(point, plan, source), exact)
+
+    def replanned(self, state: State, plan: Plan) -> State:
+        """The same point under another plan, with as much as can be kept."""
+        if plan.sample is state.plan.sample:
+            return self.fresh(state.point, plan, state.evaluation)
+        if self.newton and plan.hessian_sample is not state.plan.hessian_sample:
+            return self.fresh(state.point, plan)
+        known = self._evaluate(state.point, plan.sample)
+        return self.with_curvature(state.point, plan, known, state.model.curvature)
+
+    def trial(self, state: State, step: Step) -> Evaluation:
+        """The evaluation at the step's end, with the matrices likely to be needed there."""
+        plan, need = state.plan, Need.GRADIENT
+        if self.newton and plan.lasts and plan.hessian_sample is plan.sample:
+            last = state.is_exact and step.gain < _LAST_GAIN * self._evaluate.mean_weight
+            need = Need.HESSIAN | Need.BHHH if last else Need.HESSIAN
+        return self._evaluate(step.point, plan.sample, need)
+
+    def after(self, state: State, step: Step, trial: Evaluation, agreement: float) -> State:
+        """The state after a step. It keeps its point if the step is refused."""
+        plan, accepted = state.plan, agreement > _ACCEPTED
+        large = step.gain > _SMALL_GAIN * len(step.point) * self._evaluate.mean_weight
+        if trial.hessian is not None or (self.newton and large and plan.lasts):
+            return self.fresh(step.point, plan, trial) if accepted else state
+        if agreement < _UNINFORMATIVE or (state.is_exact and not accepted):
+            return state
+        point, known = (step.point, trial) if accepted else (state.point, state.evaluation)
+        if state.corrections > _FRESH_AFTER + len(point):
+            return self.fresh(point, plan, known)
+        # Even a refused step tells how the gradient changes.
+        decrease = state.evaluation.gradient - trial.gradient
+        curvature = bfgs_update(state.model.curvature, step.point - state.point, decrease)
+        corrected = self.with_curvature(point, plan, known, curvature)
+        return replace(corrected, corrections=state.corrections + 1)
 
     def _curvature(self, point: Floats, plan: Plan, source: Evaluation) -> Floats:
         if source.hessian is not None and np.isfinite(source.hessian).all():
@@ -124,7 +180,7 @@ class States:
         inside = (self._evaluate.lower < point) & (point < self._evaluate.upper)
         scales = self._evaluate.scales(known.bhhh)
         variances, vectors = np.linalg.eigh(known.bhhh / scales / scales[:, None])
-        if variances[0] < 1e-8 or (np.abs(point) < 1e-8).any():
+        if variances[0] < _VANISHING or (np.abs(point) < _VANISHING).any():
             return True
         slopes = vectors.T @ (known.gradient * inside / scales)
-        return bool(slopes**2 @ (1 / variances) > 0.1 * self._evaluate.full.weights.mean())
+        return bool(slopes**2 @ (1 / variances) > _SUSPICIOUS_GAIN * self._evaluate.mean_weight)

@@ -9,6 +9,12 @@ from biogeme_star.arrays import Floats, Mask
 
 # Curvature below this share of the largest is rounding error.
 _FLAT = 1e-13
+# Ruiz's (2001) equilibration halves the exponent of the imbalance in each sweep.
+_SWEEPS, _BALANCED = 8, 0.1
+# The step's length meets the radius within this share, which takes a few of these iterations.
+_SLACK, _MOST_ITERATIONS = 1e-3, 100
+# A bound lets go if the slope away from it is this share of the largest.
+_RELEASING = 1e-10
 
 
 def parameter_scales(curvature: Floats) -> Floats:
@@ -17,10 +23,10 @@ def parameter_scales(curvature: Floats) -> Floats:
     scales = np.sqrt(magnitudes.diagonal())
     scales[scales == 0] = 1.0
     # The diagonal is enough for a definite matrix, but may vanish at a saddle.
-    for _ in range(8):
+    for _ in range(_SWEEPS):
         largest = (magnitudes / scales / scales[:, None]).max(axis=1)
         largest[largest == 0] = 1.0
-        if np.abs(np.log(largest)).max() < 0.1:
+        if np.abs(np.log(largest)).max() < _BALANCED:
             break
         scales *= np.sqrt(largest)
     return scales
@@ -31,10 +37,10 @@ def _within_ball(gradient: Floats, eigen: tuple[Floats, Floats], radius: float) 
     values, vectors = eigen
     rotated = vectors.T @ gradient
     shift = 0.0
-    for _ in range(100):
+    for _ in range(_MOST_ITERATIONS):
         step = rotated / (values + shift)
         length = float(np.linalg.norm(step))
-        if length <= radius * 1.001:
+        if length <= radius * (1 + _SLACK):
             break
         # Newton's method on 1/length, which is almost linear in the shift (Moré and Sorensen).
         shift += (length / radius - 1) / np.sum((step / length) ** 2 / (values + shift))
@@ -61,8 +67,8 @@ class Step:
 class QuadraticModel:
     """A concave model of the objective around ``point``.
 
-    ``curvature`` is minus the Hessian or a stand-in for it. Where the objective bends
-    upwards, the model bends down by as much, so a step always climbs. Along a flat direction
+    ``curvature`` is minus the Hessian or a stand-in for it. Where the objective curves
+    upwards, the model curves down by as much, so a step always climbs. Along a flat direction
     without slope it does not move.
     """
 
@@ -135,7 +141,7 @@ def _within_box(
         # On the edge of the ball, part of the slope is balanced by the ball itself.
         pressure = max(0.0, float(slope[free] @ step[free] / (step[free] @ step[free] + 1e-300)))
         inwards = np.where(step <= low, 1, -1) * (slope - pressure * step) * held
-        if inwards.max() <= 1e-10 * np.abs(gradient).max():
+        if inwards.max() <= _RELEASING * np.abs(gradient).max():
             break
         held[inwards.argmax()] = False
     return step

@@ -1,0 +1,44 @@
+"""The benchmark models. Each builder returns fresh expressions and a fresh database."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2] / 'examples'))
+import mnl_l
+import mnl_m
+import mnl_s
+import optima_hybrid
+
+from cases import london, simulated, swissmetro
+from cases.base import Case
+
+CASES: dict[str, Callable[[], Case]] = {
+    'mnl_s': partial(london.logit, mnl_s),
+    'mnl_m': partial(london.logit, mnl_m),
+    'mnl_l': partial(london.logit, mnl_l),
+    'mnl_l_x10': partial(london.logit, mnl_l, london.london_times_ten),
+    'nested': london.nested,
+    'cross_nested': london.cross_nested,
+    'box_cox': london.box_cox,
+    'mixed': london.mixed,
+    'panel': partial(london.mixed, panel=True),
+    'bootstrap': partial(london.logit, mnl_s),
+    'catalog': london.catalog,
+    'swissmetro': swissmetro.logit,
+    'swissmetro_panel': swissmetro.panel,
+    'nested_panel': swissmetro.nested_panel,
+    'wide_panel': swissmetro.wide_panel,
+    'wide_panel_x10': partial(swissmetro.wide_panel, tasks=90),
+    'hybrid_panel': swissmetro.hybrid_panel,
+    'hybrid_panel_x10': partial(swissmetro.hybrid_panel, indicators=30),
+    'three_classes': swissmetro.three_classes,
+    'optima_hybrid': lambda: Case(*optima_hybrid.specification(), {'number_of_draws': 1000}),
+    'destinations': simulated.destinations,
+    'size_terms': simulated.size_terms,
+    'size_terms_x10': partial(simulated.size_terms, zones=1000),
+    'best_worst': simulated.best_worst,
+    'regret': simulated.regret,
+    'willingness_to_pay': simulated.willingness_to_pay,
+}

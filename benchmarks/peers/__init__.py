@@ -1,0 +1,1 @@
+"""Larch and xlogit on the London models."""

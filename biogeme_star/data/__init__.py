@@ -1,0 +1,1 @@
+"""The table, the model on it, and the audit of both."""

@@ -1,0 +1,88 @@
+"""What is to be estimated: a model, and the model with its data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from biogeme_star import graph
+from biogeme_star.arrays import Floats
+from biogeme_star.data.draws import Draws
+from biogeme_star.data.relevance import relevant_rows
+from biogeme_star.data.table import Table
+from biogeme_star.graph import Node
+from biogeme_star.graph.linear import LinearForms, coefficients
+from biogeme_star.graph.numeric import Program
+
+# Enough to tell the order of magnitude of a variable.
+_SAMPLED_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A log likelihood and its free parameters, in Biogeme's order."""
+
+    log_likelihood: Node
+    weight: Node
+    names: tuple[str, ...]
+    initial: Floats
+    lower: Floats
+    upper: Floats
+    #: Type of draws by name, in the order in which Biogeme generates them.
+    draw_types: dict[str, str]
+    missing_data: float
+
+    @cached_property
+    def variables(self) -> list[str]:
+        return [node.payload for node in graph.find([self.log_likelihood, self.weight], 'column')]
+
+    @cached_property
+    def forms(self) -> LinearForms:
+        return LinearForms()
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A model with data that passed the audit."""
+
+    model: Model
+    table: Table
+    #: One weight for each unit.
+    weights: Floats
+    draws: dict[str, Draws]
+    #: Whether the weights are sampling weights rather than counts.
+    sampled: bool = False
+
+    @property
+    def number_of_draws(self) -> int:
+        return next((values.shape[1] for values in self.draws.values()), 1)
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        """For each parameter, the typical size of the data that it multiplies, or else 0."""
+        model, forms, root = self.model, self.model.forms, self.model.log_likelihood
+        units = np.flatnonzero(self.weights)
+        rows = self.table.first_rows(units[:: max(1, len(units) // _SAMPLED_ROWS)])
+        largest = graph.postorder([root], lambda node: node in forms[node])
+        terms = [
+            (node, name, data)
+            for node in largest
+            for name, data in coefficients(forms[node]).items()
+        ]
+        counted = relevant_rows(
+            root,
+            {node for node, _, _ in terms},
+            np.ones(len(rows), dtype=bool),
+            lambda node: self.table.on_rows(Program([node]), rows)[0],
+            model.missing_data,
+        )
+        cells = np.zeros((len(terms), len(rows)))
+        columns = self.table.on_rows(Program([data for _, _, data in terms]), rows)
+        for target, (node, _, _), values in zip(cells, terms, columns, strict=True):
+            np.copyto(target, values, where=counted[node])
+        # An outlier is no scale: it may well be a "no path" code that no one chooses.
+        typical = np.quantile(np.abs(np.nan_to_num(cells)), 0.5, axis=1, method='lower')
+        sizes = dict.fromkeys(model.names, 0.0)
+        for (_, name, _), size in zip(terms, typical.tolist(), strict=True):
+            sizes[name] = max(sizes[name], size)
+        return np.array(list(sizes.values()))

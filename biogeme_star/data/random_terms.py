@@ -1,0 +1,64 @@
+"""Refuse draws that would not be integrated as the modeller meant."""
+
+from collections.abc import Mapping
+from itertools import combinations, permutations
+
+from biogeme_star import graph
+from biogeme_star.data.cells import Cells
+from biogeme_star.errors import ModelError
+from biogeme_star.graph import Node
+from biogeme_star.graph.symmetry import class_sums
+
+
+def outside(root: Node, scope: str) -> list[Node]:
+    return graph.postorder([root], lambda node: node.op != scope)
+
+
+def check_integrals(root: Node) -> None:
+    for kind, scope, remedy in (
+        ('draw', 'monte_carlo', 'MonteCarlo'),
+        ('random_variable', 'integrate', 'IntegrateNormal'),
+    ):
+        for node in outside(root, scope) if kind in root.kinds else ():
+            if node.op == kind:
+                raise ModelError(f'{node.payload!r} is random, but is not inside {remedy}(...).')
+    if any('monte_carlo' in node.args[0].kinds for node in graph.find([root], 'monte_carlo')):
+        raise ModelError(
+            'One MonteCarlo is inside another. The inner one would average over all the draws, '
+            "those of the outer one too. Write the inner one as IntegrateNormal(..., 'name') "
+            "with a RandomVariable('name'), or keep only one MonteCarlo."
+        )
+
+
+def _meet(root: Node, first: Node, second: Node) -> bool:
+    """Whether the draws act together, and not in separate classes or integrals."""
+    apart = set(class_sums(root)) & set(outside(root, 'panel_sum'))
+    below: dict[Node, set[Node]] = {}
+    for node in graph.postorder([root], lambda node: node.is_random):
+        parts = [below.get(arg, set()) for arg in node.args]
+        joins = any(first in a and second in b for a, b in permutations(filter(None, parts), 2))
+        if joins and node not in apart:
+            return True
+        if node.op != 'monte_carlo':
+            below[node] = ({node} & {first, second}).union(*parts)
+    return False
+
+
+def check_halton_sequences(cells: Cells, draw_types: Mapping[str, str]) -> None:
+    """Biogeme gives the same numbers to all the names on one base."""
+    bases = {
+        node: kind[-1]
+        for node in graph.find([cells.root], 'draw')
+        if (kind := draw_types[node.payload].upper())[:-1].endswith('_HALTON')
+    }
+    for first, second in combinations(bases, 2):
+        if bases[first] != bases[second] or not _meet(cells.root, first, second):
+            continue
+        used = [cells.table.any_in_unit(rows) for rows in cells.relevant({first, second}).values()]
+        if (used[0] & used[1]).any():
+            raise ModelError(
+                f'The draws {first.payload!r} and {second.payload!r} both come from the Halton '
+                f'sequence of base {bases[first]}, so they are perfectly correlated. Give each '
+                'its own base (2, 3 or 5), or use MLHS draws such as NORMAL_MLHS. If you mean '
+                'them to be the same, use one name.'
+            )

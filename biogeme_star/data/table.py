@@ -1,0 +1,141 @@
+"""The columns that a model uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from biogeme_star.arrays import Floats, Integers, Mask
+from biogeme_star.data.blocks import rows_in_block
+from biogeme_star.errors import DataError
+from biogeme_star.graph import Node
+from biogeme_star.graph.numeric import Program
+from biogeme_star.threads import map_in_threads
+
+# On fewer rows, a call to NumPy costs more than its arithmetic.
+_LEAST_BLOCK_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns by name. A *unit* is a person in a panel, and a row otherwise."""
+
+    columns: dict[str, Floats]
+    labels: pd.Index
+    #: In a panel, person ``n`` has the rows ``starts[n]:starts[n + 1]``.
+    starts: Integers | None = None
+    #: Where each row lies in the user's frame, if they had to be sorted.
+    order: Integers | None = None
+
+    @classmethod
+    def from_frame(
+        cls, frame: pd.DataFrame, names: Iterable[str], labels: pd.Index, person: str | None
+    ) -> Table:
+        """The named columns, with a panel's rows sorted by person as Biogeme sorts them."""
+        if len(frame) == 0:
+            raise DataError('The database has no rows.')
+        columns = {name: _numbers(frame, name) for name in names}
+        if person is None:
+            return cls(columns, labels)
+        ids = _numbers(frame, person)
+        unknown = ~np.isfinite(ids)
+        if unknown.any():
+            where = cls({}, labels).locate(unknown)
+            raise DataError(f'The panel column {person!r} is not a finite number in {where}.')
+        order = None
+        if (np.diff(ids) < 0).any():
+            order = np.argsort(ids, kind='stable')
+            columns = {name: values[order] for name, values in columns.items()}
+            ids, labels = ids[order], labels[order]
+        starts = np.concatenate([[0], np.flatnonzero(np.diff(ids)) + 1, [len(ids)]])
+        return cls(columns, labels, starts, order)
+
+    @property
+    def rows(self) -> int:
+        return len(self.labels)
+
+    @property
+    def units(self) -> int:
+        return self.rows if self.starts is None else len(self.starts) - 1
+
+    @cached_property
+    def lengths(self) -> Integers:
+        """The number of rows of each unit."""
+        if self.starts is None:
+            return np.broadcast_to(np.intp(1), self.rows)
+        return np.diff(self.starts)
+
+    def first_rows(self, units: Integers) -> Integers:
+        return units if self.starts is None else self.starts[units]
+
+    def rows_of(self, units: Integers) -> Integers:
+        if self.starts is None:
+            return units
+        lengths = self.lengths[units]
+        skipped = self.starts[units] - (np.cumsum(lengths) - lengths)
+        return np.arange(lengths.sum()) + np.repeat(skipped, lengths)
+
+    def positions(self, rows: Integers) -> Integers:
+        return rows if self.order is None else self.order[rows]
+
+    def per_unit(self, values: Floats) -> Floats:
+        """The value in each unit's first row."""
+        return values if self.starts is None else values[self.starts[:-1]]
+
+    def varies_within_units(self, values: Floats) -> Mask:
+        """The rows whose value differs from that of their unit's first row."""
+        return np.asarray(values != np.repeat(self.per_unit(values), self.lengths))
+
+    def any_in_unit(self, rows: Mask) -> Mask:
+        """All the rows of the units that have one of these."""
+        if self.starts is None:
+            return rows
+        return np.repeat(np.logical_or.reduceat(rows, self.starts[:-1]), self.lengths)
+
+    def with_columns(self, columns: dict[str, Floats]) -> Table:
+        return replace(self, columns=self.columns | columns)
+
+    def on_rows(self, program: Program, rows: slice | Integers) -> list[Any]:
+        return program({node: self.columns[node.payload][rows] for node in program.columns})
+
+    def tabulate(self, nodes: Sequence[Node], threads: int = 1) -> Floats:
+        """Data nodes on every row, as an array of shape (nodes, rows)."""
+        program, result = Program(nodes), np.empty((len(nodes), self.rows))
+        size = max(rows_in_block(len(program)), _LEAST_BLOCK_ROWS)
+
+        def fill(start: int) -> None:
+            rows = slice(start, start + size)
+            for target, values in zip(result, self.on_rows(program, rows), strict=True):
+                target[rows] = values
+
+        list(map_in_threads(fill, range(0, self.rows, size), threads))
+        return result
+
+    def values_of(self, node: Node) -> Floats:
+        """One data node on every row, without a copy where none is needed."""
+        return np.broadcast_to(self.on_rows(Program([node]), slice(None))[0], self.rows)
+
+    def locate(self, rows: Mask, shown: int = 5) -> str:
+        """A count of rows with the first labels, for an error message."""
+        positions = np.flatnonzero(rows)
+        labels = ', '.join(str(label) for label in self.labels[positions[:shown]])
+        if len(positions) == 1:
+            return f'1 row (label {labels})'
+        return f'{len(positions)} rows (labels {labels}{", ..." * (len(positions) > shown)})'
+
+
+def _numbers(frame: pd.DataFrame, name: str) -> Floats:
+    if name not in frame.columns:
+        raise DataError(f'The variable {name!r} is not a column of the database.')
+    values = frame[name]
+    if values.ndim > 1:
+        raise DataError(f'The database has {values.shape[1]} columns named {name!r}.')
+    try:
+        return np.ascontiguousarray(values.astype(np.float64, copy=False))
+    except (TypeError, ValueError) as error:
+        raise DataError(f'The column {name!r} is not numeric: {error}') from error

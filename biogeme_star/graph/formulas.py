@@ -1,0 +1,203 @@
+"""Spell out Biogeme's compound operations, and those of its safe mode, in elementary ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+
+from biogeme_star import graph
+from biogeme_star.graph import ONE, SAFE, ZERO, Nest, Node, add, constant, multiply, subtract, when
+from biogeme_star.graph.log_domain import log_sum_exp
+
+_FLOAT = np.finfo(np.float64)
+_EPSILON = float(_FLOAT.eps)
+_IMPOSSIBLE = constant(-math.inf)
+# Below this, (exp(x) - 1) / x loses digits in its derivatives, and the series loses none.
+_SERIES_BELOW, _SERIES_TERMS = 0.02, 8
+
+
+def _apply(op: str, *args: Node | float) -> Node:
+    return Node(op, tuple(arg if isinstance(arg, Node) else constant(arg) for arg in args))
+
+
+def _clip(x: Node, low: float, high: float) -> Node:
+    return _apply('minimum', _apply('maximum', x, low), high)
+
+
+def _is_one_of(x: Node, codes: Sequence[float]) -> Node:
+    return Node('belongs', (x,), tuple(codes))
+
+
+def _relative_exp(x: Node) -> Node:
+    """(exp(x) - 1) / x."""
+    series = ZERO
+    for order in range(_SERIES_TERMS, 0, -1):
+        series = add(multiply(series, x), constant(1 / math.factorial(order)))
+    small = _apply('<', multiply(x, x), _SERIES_BELOW**2)
+    return _apply('where', small, series, graph.divide(subtract(graph.exp(x), ONE), x))
+
+
+def _box_cox(node: Node) -> Node:
+    x, power = node.args
+    logarithm = when(x, graph.log(x))
+    return multiply(logarithm, _relative_exp(multiply(power, logarithm)))
+
+
+def _chosen(node: Node) -> list[Node]:
+    """For each alternative, whether it is chosen and available."""
+    choice = node.args[0]
+    return [
+        when(available, constant(choice.payload == code))
+        if choice.op == 'constant'
+        else when(available, _apply('==', choice, code))
+        for code, available in zip(node.payload.keys, graph.availabilities(node), strict=True)
+    ]
+
+
+def _offered(node: Node) -> list[Node]:
+    return [when(available, ONE) for available in graph.availabilities(node)]
+
+
+def _if_possible(chosen: Sequence[Node], log_probability: Node) -> Node:
+    possible = add(*chosen)
+    return (
+        log_probability
+        if possible is ONE
+        else _apply('where', possible, log_probability, _IMPOSSIBLE)
+    )
+
+
+def _logit(node: Node) -> Node:
+    chosen, utilities = _chosen(node), graph.utilities(node)
+    own = add(*map(when, chosen, utilities))
+    return _if_possible(chosen, subtract(own, log_sum_exp(_offered(node), utilities)))
+
+
+def _mev(node: Node) -> Node:
+    """Nested and cross-nested logit: P(i) = Σ_m P(i | m)·P(m)."""
+    chosen, offered, utilities = _chosen(node), _offered(node), graph.utilities(node)
+    scale = ONE if node.payload.scale is None else node.args[node.payload.scale]
+    own = add(*map(when, chosen, utilities))
+
+    def terms(nest: Nest) -> tuple[Node, Node, Node]:
+        """The choice's allocation to the nest, its log odds there, and the nest's log odds."""
+        mu = scale if nest.parameter is None else node.args[nest.parameter]
+        ratio = ONE if mu is scale else graph.divide(mu, scale)
+        shares = {
+            j: ONE if at is None or node.args[at] is ONE else _apply('power', node.args[at], ratio)
+            for j, at in nest.members
+        }
+        weights = [when(offered[j], share) for j, share in shares.items()]
+        logsum = log_sum_exp(weights, [multiply(mu, utilities[j]) for j in shares])
+        inclusive = graph.divide(logsum, ratio)
+        allocation = add(*(when(chosen[j], share) for j, share in shares.items()))
+        return allocation, add(multiply(mu, own), subtract(inclusive, logsum)), inclusive
+
+    allocations, odds, inclusive = zip(*map(terms, node.payload.nests), strict=True)
+    if any(at is not None for nest in node.payload.nests for _, at in nest.members):
+        numerator = log_sum_exp(allocations, odds)
+    else:
+        numerator = add(*map(when, allocations, odds))
+    return _if_possible(chosen, subtract(numerator, log_sum_exp([ONE] * len(odds), inclusive)))
+
+
+def _ordered(node: Node) -> Node:
+    """The probability of the answer, from the two thresholds around it alone."""
+    answer, index, *cuts = node.args
+    formula = node.payload
+    if formula.enforce_order:
+        gaps = [log_sum_exp([ONE, ONE], [ZERO, subtract(b, a)]) for a, b in pairwise(cuts)]
+        cuts = [add(*cuts[:1], *gaps[:count]) for count in range(len(cuts))]
+    categories, neutral = formula.keys[: len(cuts) + 1], formula.keys[len(cuts) + 1 :]
+
+    def cdf(codes: Sequence[float]) -> Node:
+        tests = (_apply('==', answer, code) for code in codes)
+        distance = subtract(add(*map(when, tests, cuts)), index)
+        return when(_is_one_of(answer, codes), _apply(formula.cdf, distance))
+
+    upper = add(cdf(categories[:-1]), _apply('==', answer, categories[-1]))
+    least = formula.least_probability
+    probability = _clip(subtract(upper, cdf(categories[1:])), least, 1 - least)
+    return (
+        _apply('where', _is_one_of(answer, neutral), ONE, probability) if neutral else probability
+    )
+
+
+def _safe_log(x: Node) -> Node:
+    tangent = add(multiply(x, constant(1 / _EPSILON)), constant(math.log(_EPSILON) - 1))
+    return _apply('where', _apply('<', x, _EPSILON), tangent, graph.log(x))
+
+
+def _safe_exponent(x: Node) -> Node:
+    return _clip(x, math.log(_FLOAT.tiny), math.log(_FLOAT.max))
+
+
+def _safe_power(base: Node, power: Node) -> Node:
+    positive = graph.exp(multiply(power, graph.log(_apply('maximum', base, _EPSILON))))
+    return when(base, _apply('where', _apply('<', base, 0), math.nan, positive))
+
+
+def _safe_power_constant(base: Node, power: Node) -> Node:
+    if power.payload != round(power.payload):
+        return _safe_power(base, power)
+    square = multiply(base, base)
+    size = _apply('power', add(square, constant(_EPSILON)), power.payload / 2)
+    sign = _apply('sign', base) if power.payload % 2 else ONE
+    return when(_apply('>', square, _EPSILON**2 * (power.payload > 0)), multiply(sign, size))
+
+
+_IN_SAFE_MODE: dict[str, Callable[..., Node]] = {
+    'divide': lambda a, b: graph.divide(multiply(a, b), add(multiply(b, b), constant(_EPSILON))),
+    'exp': lambda x: graph.exp(_safe_exponent(x)),
+    'expm1': lambda x: _apply('expm1', _safe_exponent(x)),
+    'log': _safe_log,
+    'logzero': lambda x: when(x, _safe_log(x)),
+    'power': _safe_power,
+    'power_constant': _safe_power_constant,
+}
+ALTERED_BY_SAFE_MODE = frozenset(_IN_SAFE_MODE)
+
+
+def _peak(node: Node) -> Node:
+    count = len(node.args) // 2
+    # With no term at all, a finite peak still lets the sum come out as 0.
+    lowest = constant(-_FLOAT.max / 2)
+    candidates = [
+        exponent if weight.op == 'constant' else _apply('where', weight, exponent, lowest)
+        for weight, exponent in zip(node.args[:count], node.args[count:], strict=True)
+    ]
+    return reduce(lambda a, b: _apply('flat_maximum', a, b), candidates, lowest)
+
+
+def _scaled_sum(node: Node) -> Node:
+    count, peak = len(node.args) // 2, Node('peak', node.args)
+    return add(
+        *(
+            when(weight, multiply(weight, _apply('exp_below', exponent, peak)))
+            if node.is_data
+            else multiply(weight, _apply('exp_below', exponent, peak))
+            for weight, exponent in zip(node.args[:count], node.args[count:], strict=True)
+        )
+    )
+
+
+_FORMULAS: dict[str, Callable[[Node], Node]] = {
+    'boxcox': _box_cox,
+    'expm1': lambda node: multiply(node.args[0], _relative_exp(node.args[0])),
+    'logzero': lambda node: when(node.args[0], graph.log(node.args[0])),
+    'power_constant': lambda node: Node('power', node.args),
+    'logit': _logit,
+    'mev': _mev,
+    'ordered': _ordered,
+    'peak': _peak,
+    'scaled_sum': _scaled_sum,
+}
+
+
+def spelt_out(node: Node) -> Node | None:
+    """The same value from simpler operations, or ``None`` if the node is elementary."""
+    if node.args and node.payload == SAFE:
+        return _IN_SAFE_MODE[node.op](*node.args)
+    return _FORMULAS[node.op](node) if node.op in _FORMULAS else None

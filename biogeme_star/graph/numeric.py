@@ -1,0 +1,105 @@
+"""Evaluate data expressions with NumPy, operation by operation in the written order."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, ndtr
+
+from biogeme_star.graph import SAFE, Node, postorder
+from biogeme_star.graph.formulas import spelt_out
+
+
+def _indicator(test: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *values: np.asarray(test(*values), dtype=np.float64)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    'sum': lambda *values: reduce(operator.add, values),
+    'product': lambda *values: reduce(operator.mul, values),
+    'divide': np.divide,
+    'exp': np.exp,
+    'expm1': np.expm1,
+    'exp_below': lambda x, peak: np.exp(x - peak),
+    'log': np.log,
+    'power': operator.pow,
+    'power_constant': operator.pow,
+    'sin': np.sin,
+    'cos': np.cos,
+    'normal_cdf': ndtr,
+    'logistic': expit,
+    'sign': np.sign,
+    'minimum': np.minimum,
+    'maximum': np.maximum,
+    'flat_maximum': np.maximum,
+    'truncate': np.trunc,
+    'when': lambda condition, term: np.where(condition != 0, term, 0.0),
+    'where': lambda condition, yes, no: np.where(condition != 0, yes, no),
+    '==': _indicator(np.equal),
+    '!=': _indicator(np.not_equal),
+    '<': _indicator(np.less),
+    '<=': _indicator(np.less_equal),
+    '>': _indicator(np.greater),
+    '>=': _indicator(np.greater_equal),
+    'and': _indicator(np.logical_and),
+    'or': _indicator(np.logical_or),
+}
+
+
+def is_elementary(node: Node) -> bool:
+    """Whether NumPy has the operation as it stands."""
+    return node.op in ('constant', 'belongs', 'select') or (
+        node.op in _RULES and node.payload != SAFE
+    )
+
+
+def _select(codes: Sequence[float], key: Any, *terms: Any) -> Any:
+    result = np.zeros(np.broadcast_shapes(np.shape(key), *{np.shape(term) for term in terms}))
+    whole = np.trunc(key)
+    for code, term in zip(codes, terms, strict=True):
+        np.copyto(result, term, where=whole == code)
+    return result
+
+
+def _rule(node: Node) -> Callable[..., Any]:
+    if node.op == 'constant':
+        return lambda: np.float64(node.payload)
+    if node.op == 'belongs':
+        return _indicator(lambda values: np.isin(values, node.payload))
+    if node.op == 'select':
+        return lambda *values: _select(node.payload.keys, *values)
+    if is_elementary(node):
+        return _RULES[node.op]
+    simpler = spelt_out(node)
+    if simpler is None:
+        return lambda *values: node.payload.template.on_arrays(values)
+    program = Program([simpler], node.args)
+    return lambda *values: program(dict(zip(node.args, values, strict=True)))[0]
+
+
+class Program:
+    """Some nodes in evaluation order. The caller supplies ``inputs`` and the leaves."""
+
+    def __init__(self, outputs: Sequence[Node], inputs: Sequence[Node] = ()) -> None:
+        given = set(inputs)
+        order = postorder(outputs, lambda node: node not in given)
+        self.outputs = outputs
+        self.columns = [node for node in order if node.op == 'column' and node not in given]
+        self._steps = [
+            (node, _rule(node))
+            for node in order
+            if node not in given and (node.args or node.op == 'constant')
+        ]
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __call__(self, known: Mapping[Node, Any]) -> list[Any]:
+        """The outputs, each a scalar or an array that broadcasts with the known values."""
+        values = dict(known)
+        with np.errstate(all='ignore'):
+            for node, rule in self._steps:
+                values[node] = rule(*[values[arg] for arg in node.args])
+        return [values[node] for node in self.outputs]

@@ -1,0 +1,38 @@
+"""What the form of a model says about its parameters."""
+
+from collections import defaultdict
+
+from biogeme_star import graph
+from biogeme_star.graph import Node
+
+
+def _nest_parameters(root: Node) -> set[str]:
+    """Up to Biogeme 3.3.3, a nest is a logit whose utilities hold both 1/μ and exp(μ·V)."""
+    inside = [part for node in graph.find([root], 'logit') for part in graph.utilities(node)]
+    divisors = {node.args[1] for node in graph.find(inside, 'divide')}
+    exponents = [node.args[0] for node in graph.find(inside, 'exp')]
+    factors = {arg for node in exponents if node.op == 'product' for arg in node.args}
+    return {node.payload for node in divisors & factors if node.op == 'parameter'}
+
+
+def shape_parameters(root: Node) -> set[str]:
+    """Those in powers and Box-Cox terms, and in the form of nests."""
+    parts: list[Node] = []
+    for node in graph.find([root], 'boxcox', 'power', 'mev'):
+        if node.op == 'mev':
+            parts += node.args[1 + 2 * len(node.payload.keys) :]
+        else:
+            parts += [arg for arg in node.args if arg is node.args[1] or len(arg.parameters) == 1]
+    return {name for part in parts for name in part.parameters} | _nest_parameters(root)
+
+
+def loadings(root: Node) -> list[set[str]]:
+    """For each random term, the parameters that multiply it: standard deviations, mostly."""
+    found: dict[Node, set[str]] = defaultdict(set)
+    for product in graph.find([root], 'product') if root.is_random else ():
+        for arg in product.args:
+            # A latent variable is a sum of a structural part and a bare random term.
+            terms = arg.args if arg.op == 'sum' else (arg,)
+            if any(term.is_random and not term.parameters for term in terms):
+                found[arg] |= {other.payload for other in product.args if other.op == 'parameter'}
+    return [names for names in found.values() if names]

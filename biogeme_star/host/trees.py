@@ -1,0 +1,52 @@
+"""Walk Biogeme's expressions, without recursion and without touching them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from biogeme import expressions as host
+from biogeme.expressions import Expression
+from biogeme.expressions.minus import Minus
+from biogeme.expressions.plus import Plus
+
+
+def formula_of(kind: type[Expression]) -> object:
+    """Identifies a class by its arithmetic: an alias shares it and an override does not."""
+    return kind.recursive_construct_jax_function
+
+
+def _is(expression: Expression, *kinds: type[Expression]) -> bool:
+    return formula_of(type(expression)) in map(formula_of, kinds)
+
+
+def summands(expression: Any) -> list[tuple[bool, Expression]]:
+    """The terms of a chain of + and -, each with whether it is subtracted. Brackets stay."""
+    terms = []
+    while _is(expression, Plus, Minus):
+        terms.append((_is(expression, Minus), expression.right))
+        expression = expression.left
+    return [(False, expression), *reversed(terms)]
+
+
+def _children(expression: Expression) -> Sequence[Expression]:
+    if isinstance(expression, host.MultipleExpression):
+        return [expression.selected_expression()]
+    if isinstance(expression, host.PanelLikelihoodTrajectory):
+        return [expression.initial_formula]
+    if _is(expression, Plus, Minus):
+        return [term for _, term in summands(expression)]
+    return list(expression.children)
+
+
+def walk(roots: Iterable[Expression], backwards: bool = False) -> list[Expression]:
+    """Each node once, after its children. Leaves come in Biogeme's order of appearance."""
+    order, seen, step = [], set(), 1 if backwards else -1
+    stack = [(root, False) for root in list(roots)[::step]]
+    while stack:
+        expression, expanded = stack.pop()
+        if expanded:
+            order.append(expression)
+        elif id(expression) not in seen:
+            seen.add(id(expression))
+            stack.append((expression, True))
+            stack += [(child, False) for child in _children(expression)[::step]]
+    return order

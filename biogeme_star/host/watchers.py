@@ -1,0 +1,94 @@
+"""Small wrappers around Biogeme that change nothing for a model that STAR has not touched."""
+
+from functools import wraps
+from typing import Any
+
+from biogeme.biogeme import BIOGEME
+from biogeme.database import Database
+from biogeme.expressions import PanelLikelihoodTrajectory
+from biogeme.results_processing import EstimationResults
+
+from biogeme_star.host.draws import lend_draws
+from biogeme_star.host.results import ran_star, reloaded
+from biogeme_star.host.specification import free_betas, remember_labels
+
+
+def _watch_labels() -> None:
+    original = Database.reset_indices
+
+    @wraps(original)
+    def reset_indices(database: Database) -> None:
+        remember_labels(database)
+        original(database)
+
+    Database.reset_indices = reset_indices
+
+
+def _share_draws() -> None:
+    original = BIOGEME.model_elements.fget
+
+    @wraps(original)
+    def model_elements(biogeme: BIOGEME) -> Any:
+        result = original(biogeme)
+        lend_draws(biogeme, result)
+        return result
+
+    BIOGEME.model_elements = property(model_elements)
+
+
+def _watch_initial_values() -> None:
+    original = PanelLikelihoodTrajectory.change_init_values
+
+    @wraps(original)
+    def change_init_values(trajectory: PanelLikelihoodTrajectory, betas: dict[str, float]) -> None:
+        vars(trajectory).setdefault('star_pending_values', {}).update(betas)
+        original(trajectory, betas)
+
+    PanelLikelihoodTrajectory.change_init_values = change_init_values
+
+
+def _reload_our_files() -> None:
+    original = EstimationResults.from_yaml_file.__func__
+
+    @wraps(original)
+    def from_yaml_file(cls: type, filename: str) -> EstimationResults:
+        results = original(cls, filename)
+        return reloaded(results, filename) if ran_star(results) else results
+
+    EstimationResults.from_yaml_file = classmethod(from_yaml_file)
+
+
+def _accept_results_of_an_entry() -> None:
+    """Biogeme also lists the Betas of a catalog's unselected branches. Our results do not."""
+    simulate = BIOGEME.simulate
+
+    @wraps(simulate)
+    def simulate_entry(biogeme: BIOGEME, the_beta_values: Any) -> Any:
+        if (
+            isinstance(the_beta_values, dict)
+            and the_beta_values.keys() >= free_betas(biogeme).keys()
+        ):
+            unused = {
+                beta.name: beta.init_value for beta in biogeme.expressions_registry.free_betas
+            }
+            the_beta_values = unused | the_beta_values
+        return simulate(biogeme, the_beta_values)
+
+    BIOGEME.simulate = simulate_entry
+    if hasattr(BIOGEME, '_validate_loaded_parameter_names'):  # Since 3.3.3.
+        validate = BIOGEME._validate_loaded_parameter_names
+
+        @wraps(validate)
+        def validate_names(biogeme: BIOGEME, loaded_names: list[str], source: str) -> None:
+            if set(loaded_names) != free_betas(biogeme).keys():
+                validate(biogeme, loaded_names, source)
+
+        BIOGEME._validate_loaded_parameter_names = validate_names
+
+
+def install() -> None:
+    _watch_labels()
+    _share_draws()
+    _watch_initial_values()
+    _reload_our_files()
+    _accept_results_of_an_entry()

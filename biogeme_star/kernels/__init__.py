@@ -1,0 +1,1 @@
+"""Log likelihoods and their derivatives on weighted units, block by block."""

@@ -1,0 +1,218 @@
+"""Turn a model's graph into a circuit. Data and linear indices become its inputs."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+import numpy as np
+
+from biogeme_star import graph
+from biogeme_star.arrays import Floats
+from biogeme_star.data.problem import Problem
+from biogeme_star.errors import NotApplicable
+from biogeme_star.graph import Node
+from biogeme_star.graph.formulas import spelt_out
+from biogeme_star.graph.linear import coefficients
+from biogeme_star.graph.log_domain import in_log_domain
+from biogeme_star.kernels.engine.calculus import Gradient, Gradients
+from biogeme_star.kernels.engine.circuit import (
+    BY_DRAW,
+    DRAW,
+    PARAMETERS,
+    ROW,
+    SCALAR,
+    SHIFTS,
+    UNIT,
+    Circuit,
+    Value,
+)
+from biogeme_star.kernels.quadrature import normal_quadrature
+
+_LOWEST = -float(np.finfo(np.float64).max) / 2
+_ZERO_OR_ONE = graph.COMPARISONS | {'and', 'or', 'belongs'}
+
+
+def _sign(c: Circuit, x: Value) -> Value:
+    return c.subtract(c.apply('less', c.zero, x), c.apply('less', x, c.zero))
+
+
+def _lesser_of(c: Circuit, a: Value, b: Value, if_a: Value, if_b: Value) -> Value:
+    """At a tie each side counts half, as in JAX."""
+    share = c.scale(0.5, c.add([c.apply('less', a, b), c.apply('less_equal', a, b)]))
+    rest = c.scale(0.5, c.add([c.apply('less', b, a), c.apply('less_equal', b, a)]))
+    undefined = c.where(c.add([share, rest]), c.zero, c.constant(np.nan))
+    return c.add([c.multiply(share, if_a), c.multiply(rest, if_b), undefined])
+
+
+def _same(op: str) -> Callable[..., Value]:
+    return lambda c, *args: c.apply(op, *args)
+
+
+_RULES: dict[str, Callable[..., Value]] = {
+    op: _same(op)
+    for op in (
+        'exp',
+        'exp_below',
+        'log',
+        'power',
+        'sin',
+        'cos',
+        'normal_cdf',
+        'logistic',
+        'truncate',
+    )
+} | {
+    'divide': lambda c, a, b: c.multiply(a, c.apply('reciprocal', b)),
+    'where': Circuit.where,
+    'sign': _sign,
+    'log_abs': lambda c, x: c.apply('log', c.multiply(_sign(c, x), x)),
+    'minimum': lambda c, a, b: _lesser_of(c, a, b, a, b),
+    'maximum': lambda c, a, b: _lesser_of(c, a, b, b, a),
+    'flat_maximum': _same('max'),
+    '==': _same('equal'),
+    '!=': lambda c, a, b: c.subtract(c.one, c.apply('equal', a, b)),
+    '<': _same('less'),
+    '<=': _same('less_equal'),
+    '>': lambda c, a, b: c.apply('less', b, a),
+    '>=': lambda c, a, b: c.apply('less_equal', b, a),
+    'and': lambda c, a, b: c.multiply(c.is_nonzero(a), c.is_nonzero(b)),
+    'or': lambda c, a, b: c.apply('max', c.is_nonzero(a), c.is_nonzero(b)),
+    'panel_sum': Circuit.sum_rows,
+}
+
+
+def _on_one_axis(root: Node) -> tuple[Node, int | None]:
+    """``root`` with one axis of draws or quadrature points, and the number of the latter.
+
+    Any other ``IntegrateNormal`` is written out as a sum.
+    """
+    integrals = graph.find([root], 'integrate')
+    points = None if 'monte_carlo' in root.kinds or not integrals else integrals[0].payload[1]
+
+    def change(node: Node) -> Node:
+        (inner,), (name, count) = node.args, node.payload
+        if count == points and 'integrate' not in inner.kinds:
+            return node
+        variable = Node('random_variable', payload=name)
+        return graph.add(
+            *(
+                graph.multiply(
+                    graph.constant(w), graph.rewrite(inner, {variable: graph.constant(x)})
+                )
+                for x, w in zip(*normal_quadrature(count), strict=True)
+            )
+        )
+
+    return graph.transform(root, ['integrate'], change), points
+
+
+class Translation:
+    """Inputs are named by nodes of the graph. A linear index is named by its number."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._forms = problem, problem.model.forms
+        self.circuit = Circuit()
+        #: The level of the indices: the row, which is the unit outside a panel.
+        self.row_level = UNIT if problem.table.starts is None else ROW
+        #: Each index's coefficients by parameter, and the same in the circuit.
+        self.indices: list[Mapping[str, Node]] = []
+        self.index_gradients: dict[Value, Gradient] = {}
+        self._index_values: dict[frozenset[tuple[str, Node]], Value] = {}
+        self._values: dict[Node, Value] = {}
+        self._varies: dict[Node, bool] = {}
+
+        root, self.quadrature_points = _on_one_axis(problem.model.log_likelihood)
+        self.root = self._value(in_log_domain(root))
+
+    def _level(self, data: Node) -> int:
+        if 'column' not in data.kinds:
+            return SCALAR
+        if self.row_level == ROW and any(map(self._varies_by_row, graph.find([data], 'column'))):
+            return ROW
+        return UNIT
+
+    def _varies_by_row(self, column: Node) -> bool:
+        if column not in self._varies:
+            table = self._problem.table
+            values: Floats = np.nan_to_num(table.columns[column.payload])
+            counted = np.repeat(self._problem.weights > 0, table.lengths)
+            self._varies[column] = bool((table.varies_within_units(values) & counted).any())
+        return self._varies[column]
+
+    def _value(self, node: Node) -> Value:
+        value = self._values.get(node)
+        if value is None:
+            value = self._values[node] = self._translate(node)
+        return value
+
+    def _translate(self, node: Node) -> Value:
+        c = self.circuit
+        if node.op == 'constant':
+            return c.constant(node.payload)
+        if node.is_data:
+            return c.input(node, self._level(node))
+        if not node.args:
+            depends = {'parameter': PARAMETERS, 'shift': SHIFTS}.get(node.op, 0)
+            return c.input(node, DRAW if node.is_random else SCALAR, depends)
+        if self._forms[node].keys() != {node}:
+            return self._linear(node)
+        if node.op == 'product':
+            return reduce(c.multiply, map(self._value, node.args))
+        if node.op in ('when', 'select'):
+            cases = graph.branches(node)
+            return c.add([c.multiply(self._indicator(if_), self._value(x)) for if_, x in cases])
+        if node.op in ('monte_carlo', 'integrate', 'scaled_mean', 'draw_peak'):
+            return self._integral(node)
+        if node.op == 'derive':
+            function, shift = map(self._value, node.args)
+            return Gradients(c, SHIFTS, {})[function].get(shift, c.zero)
+        if node.op == 'belongs':
+            x = self._value(node.args[0])
+            return c.add([c.apply('equal', x, c.constant(code)) for code in node.payload])
+        if (simpler := spelt_out(node)) is not None:
+            return self._value(simpler)
+        if node.op not in _RULES:
+            raise NotApplicable(f'only Biogeme has a formula for {node.payload.template}')
+        return _RULES[node.op](c, *map(self._value, node.args))
+
+    def _indicator(self, condition: Node) -> Value:
+        if condition.op in _ZERO_OR_ONE:
+            return self._value(condition)
+        return self._value(Node('!=', (condition, graph.ZERO)))
+
+    def _linear(self, node: Node) -> Value:
+        c, form = self.circuit, self._forms[node]
+        linear = coefficients(form)
+        terms = []
+        if len(linear) > 1 and max(map(self._level, linear.values())) == self.row_level:
+            terms.append(self._index(linear))
+            form = {factor: data for factor, data in form.items() if factor.op != 'parameter'}
+        terms += [c.multiply(self._value(data), self._value(x)) for x, data in form.items()]
+        return c.add(terms)
+
+    def _index(self, linear: Mapping[str, Node]) -> Value:
+        key = frozenset(linear.items())
+        if key not in self._index_values:
+            index = self.circuit.input(len(self.indices), self.row_level, PARAMETERS)
+            self._index_values[key] = index
+            self.indices.append(linear)
+            self.index_gradients[index] = {
+                self._value(graph.parameter(name)): self._value(data)
+                for name, data in linear.items()
+            }
+        return self._index_values[key]
+
+    def _integral(self, node: Node) -> Value:
+        c, integrand = self.circuit, self._value(node.args[0])
+        if node.op in ('scaled_mean', 'draw_peak'):
+            exponent, lowest = self._value(node.args[1]), c.constant(_LOWEST)
+            peak = c.where(integrand, exponent, lowest)
+            peak = c.apply('max_draws', peak) if c.levels[peak] & BY_DRAW else peak
+            peak = c.apply('max', peak, lowest)
+            if node.op == 'draw_peak':
+                return peak
+            integrand = c.multiply(integrand, c.apply('exp_below', exponent, peak))
+        if node.payload is None:
+            weight = c.apply('reciprocal', c.input('draws', SCALAR))
+        else:
+            weight = c.input('quadrature weights', DRAW)
+        return c.sum_draws(c.multiply(weight, integrand))

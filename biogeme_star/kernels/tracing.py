@@ -1,0 +1,153 @@
+"""Trace a graph with JAX for one unit, using Biogeme's formula for each operation.
+
+Only the constructs that bind variables or skip terms are handled here. That lets a
+panel stay a long table, and a shared sub-expression be traced once.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from biogeme_star import graph
+from biogeme_star.graph import Node
+from biogeme_star.kernels.formulas import HOST_FLOAT, apply_formula
+from biogeme_star.kernels.quadrature import normal_quadrature
+
+#: Biogeme's log probability of an impossible choice.
+IMPOSSIBLE = -1e30
+_OVER_DRAWS = graph.INTEGRALS | {'scaled_mean', 'draw_peak'}
+_SKIPPING = graph.CHOICE_MODELS | {'when', 'select'}
+_SPECIAL = _OVER_DRAWS | _SKIPPING | {'panel_sum', 'derive'}
+_SINGULAR = frozenset({'log', 'logzero', 'divide', 'power', 'power_constant', 'boxcox', 'foreign'})
+# Only a term with a mantissa of 0 lies above the peak, and 0 × infinity would be NaN.
+_LARGEST_EXPONENT = 0.9 * math.log(np.finfo(HOST_FLOAT).max)
+
+
+def _log_abs(x: Array) -> Array:
+    return jnp.where(x == 0, IMPOSSIBLE, jnp.log(jnp.abs(jnp.where(x == 0, 1, x))))
+
+
+def _scaled_sum(mantissas: Array, exponents: Array, weights: Any) -> tuple[Array, Array]:
+    peak = jax.lax.stop_gradient(jnp.max(jnp.where(mantissas == 0, IMPOSSIBLE, exponents)))
+    relative = jnp.exp(jnp.minimum(exponents - peak, _LARGEST_EXPONENT))
+    return jnp.sum(weights * mantissas * relative), peak
+
+
+_OWN_FORMULAS: dict[str, Callable[..., Array]] = {
+    'sum': lambda *operands: reduce(operator.add, operands),
+    'product': lambda *operands: reduce(operator.mul, operands),
+    'truncate': jnp.trunc,
+    'sign': jnp.sign,
+    'log_abs': _log_abs,
+    'where': lambda condition, yes, no: jnp.where(condition != 0, yes, no),
+    'scaled_sum': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1), 1)[0],
+    'peak': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1), 1)[1],
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The values that the leaves take for one unit."""
+
+    #: Scalars: parameters, data of the current row, the current draws.
+    inputs: Mapping[Node, Array]
+    #: Vectors over the unit's draws.
+    draws: Mapping[Node, Array]
+    #: Vectors over a person's rows, padded with a valid row, and which of them are real.
+    history: Mapping[Node, Array]
+    observed: Array
+    _known: dict[Node, Array] = field(default_factory=dict, init=False)
+
+    def binding(self, values: Mapping[Node, Array]) -> Scope:
+        return replace(self, inputs={**self.inputs, **values})
+
+    def trace(self, root: Node) -> Array:
+        known = self._known
+
+        def descend(node: Node) -> bool:
+            return not (node in known or node in self.inputs or node.op in _SPECIAL)
+
+        for node in graph.postorder([root], descend):
+            if node not in known:
+                known[node] = self.inputs[node] if node in self.inputs else self._apply(node)
+        return known[root]
+
+    def _apply(self, node: Node) -> Array:
+        if node.op in ('constant', 'shift'):
+            return jnp.asarray(node.payload if node.op == 'constant' else 0, dtype=HOST_FLOAT)
+        if node.op in ('when', 'select'):
+            cases = [(self.trace(test) != 0, term) for test, term in graph.branches(node)]
+            terms = [jnp.where(taken, self._guarded(taken, term), 0) for taken, term in cases]
+            return reduce(operator.add, terms)
+        if node.op in _OVER_DRAWS:
+            return self._integral(node)
+        if node.op == 'panel_sum':
+            values = self._map(self.history, len(self.observed), lambda s: s.trace(node.args[0]))
+            return jnp.sum(jnp.where(self.observed, jnp.maximum(values, IMPOSSIBLE), 0))
+        if node.op == 'derive':
+            function, shift = node.args
+            return jax.grad(lambda x: self.binding({shift: x}).trace(function))(self.trace(shift))
+        if node.op in graph.CHOICE_MODELS:
+            return self._choice(node)
+        operands = [self.trace(arg) for arg in node.args]
+        if node.op in _OWN_FORMULAS:
+            return _OWN_FORMULAS[node.op](*operands)
+        return jnp.asarray(apply_formula(node, operands), dtype=HOST_FLOAT)
+
+    def _choice(self, node: Node) -> Array:
+        utilities = []
+        for utility, switch in zip(graph.utilities(node), graph.availabilities(node), strict=True):
+            if switch is graph.ONE:
+                utilities.append(self.trace(utility))
+            else:
+                available = self.trace(switch) != 0
+                utilities.append(jnp.where(available, self._guarded(available, utility), 0))
+        choice, others = self.trace(node.args[0]), node.args[1 + len(utilities) :]
+        value = apply_formula(node, [choice, *utilities, *map(self.trace, others)])
+        # Up to 3.3.4, Biogeme takes an unknown code for the first alternative.
+        is_known = jnp.any(choice == np.array(node.payload.keys, dtype=HOST_FLOAT))
+        return jnp.where(is_known, jnp.maximum(value, IMPOSSIBLE), IMPOSSIBLE).astype(HOST_FLOAT)
+
+    def _guarded(self, taken: Array, term: Node) -> Array:
+        """A term whose derivatives are cut where it is not taken, since 0 × NaN is NaN."""
+        order = graph.postorder([term], lambda node: node.parameters and node not in self.inputs)
+        if not any(node.op in _SINGULAR and node.parameters for node in order):
+            return self.trace(term)
+        leaves = {
+            node: self.inputs[node] for node in order if node.parameters and node in self.inputs
+        }
+        cut = {node: jnp.where(taken, x, jax.lax.stop_gradient(x)) for node, x in leaves.items()}
+        return self.binding(cut).trace(term)
+
+    def _map(self, vectors: Mapping[Node, Array], size: int, body: Callable[[Scope], Any]) -> Any:
+        def at(point: list[Array]) -> Any:
+            return body(self.binding(dict(zip(vectors, point, strict=True))))
+
+        return jax.vmap(at, axis_size=size)(list(vectors.values()))
+
+    def _integral(self, node: Node) -> Array:
+        if node.payload is None:
+            bound = dict(self.draws)
+            count = next((len(values) for values in bound.values()), 1)
+            weights = np.full(count, 1 / count)
+        else:
+            name, count = node.payload
+            points, weights = normal_quadrature(count)
+            bound = {Node('random_variable', payload=name): jnp.asarray(points, dtype=HOST_FLOAT)}
+        values = self._map(bound, count, lambda scope: [scope.trace(arg) for arg in node.args])
+        if node.op in graph.INTEGRALS:
+            return jnp.sum(values[0] * weights.astype(HOST_FLOAT))
+        both = _scaled_sum(values[0], values[1], weights.astype(HOST_FLOAT))
+        for op, value in zip(('scaled_mean', 'draw_peak'), both, strict=True):
+            self._known[Node(op, node.args, node.payload)] = value
+        return self._known[node]

@@ -1,1 +1,0 @@
-"""A model as an immutable graph over a table, and what can be read from it."""

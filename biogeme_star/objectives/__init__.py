@@ -1,1 +1,0 @@
-"""Log likelihoods with their derivatives, from general to fast."""

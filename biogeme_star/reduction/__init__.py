@@ -1,1 +1,0 @@
-"""Random-projection reduction of rows to fewer, weighted rows."""

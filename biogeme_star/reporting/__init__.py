@@ -1,1 +1,0 @@
-"""Logs, progress bars, tables and plots, all read from iteration records."""

@@ -1,0 +1,193 @@
+"""Biogeme's native draws, number for number, for any units on demand."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from biogeme_star.arrays import Floats, Integers
+from biogeme_star.data.blocks import rows_in_block
+from biogeme_star.data.draws import Draws, StoredDraws
+from biogeme_star.errors import ModelError
+from biogeme_star.kernels.normal_draws import make_normal
+from biogeme_star.threads import map_in_threads
+
+_NATIVE = re.compile(r'(NORMAL|UNIFORM|UNIFORMSYM)(?:_(HALTON[235])|(_MLHS)?(_ANTI)?)')
+# Biogeme leaves out the sequence's 0 and the ten numbers after it.
+_HALTON_SKIP = 11
+_HALTON_TABLE = 2**15
+# The generator's state takes 2.5 kB, so it is kept once for at least this many numbers.
+_BETWEEN_STATES = 4096
+
+
+def _radical_inverse(indices: Integers, base: int) -> Floats:
+    result, place = np.zeros(indices.shape), 1.0
+    while indices.any():
+        indices, digits = np.divmod(indices, base)
+        place /= base
+        result += place * digits
+    return result
+
+
+@cache
+def _halton_table(base: int) -> Floats:
+    return _radical_inverse(np.arange(base ** int(np.log(_HALTON_TABLE) / np.log(base))), base)
+
+
+class Halton(Draws):
+    """One sequence, dealt out to the units in turn. A table gives the low digits."""
+
+    def __init__(self, base: int, shape: tuple[int, int]) -> None:
+        self._base, self.shape = base, shape
+
+    def of(self, units: slice | Integers, count: int | None = None) -> Floats:
+        table, count = _halton_table(self._base), count or self.shape[1]
+        firsts = self.numbers(units) * self.shape[1] + _HALTON_SKIP
+        # Whole consecutive units are one run of the sequence.
+        is_one_run = isinstance(units, slice) and count == self.shape[1]
+        starts, length = (firsts[:1], count * len(firsts)) if is_one_run else (firsts, count)
+        high, low = np.divmod(starts, len(table))
+        turns = np.arange(length // len(table) + 2)
+        offsets = _radical_inverse(high[:, None] + turns, self._base) / len(table)
+        if length < len(table) // 16:
+            turn, position = np.divmod(low[:, None] + np.arange(length), len(table))
+            return (table[position] + np.take_along_axis(offsets, turn, 1)).reshape(-1, count)
+        result = np.empty((len(starts), length))
+        for run, position, by_turn in zip(result, low.tolist(), offsets.tolist(), strict=True):
+            for turn, offset in enumerate(by_turn):
+                first = turn * len(table) - position
+                part = run[max(first, 0) : first + len(table)]
+                np.add(table[max(-first, 0) :][: len(part)], offset, out=part)
+        return result.reshape(-1, count)
+
+
+class PseudoRandom(Draws):
+    """The next numbers of NumPy's global stream, made again from its states along the way."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.shape, self._step = shape, -(-_BETWEEN_STATES // shape[1])
+        self._states, bits = [], np.random.get_bit_generator()
+        for first in range(0, shape[0], self._step):
+            self._states.append(bits.state)
+            np.random.random_sample(min(self._step, shape[0] - first) * shape[1])  # noqa: NPY002
+        self._kind = type(bits)
+
+    def of(self, units: slice | Integers, count: int | None = None) -> Floats:
+        groups, ranks = np.divmod(self.numbers(units), self._step)
+        result, bits = np.empty((len(groups), count or self.shape[1])), self._kind(0)
+        generator = np.random.RandomState(bits)
+        for group, first, size in zip(
+            *np.unique(groups, return_index=True, return_counts=True), strict=True
+        ):
+            bits.state, own = self._states[group], ranks[first : first + size]
+            length = self.shape[1] if own[-1] else result.shape[1]
+            result[first : first + size] = generator.random_sample((own[-1] + 1, length))[
+                own, :count
+            ]
+        return result
+
+
+def _latin_hypercube(shape: tuple[int, int]) -> Floats:
+    numbers = np.random.random_sample(shape[0] * shape[1])  # noqa: NPY002 - Biogeme's stream
+    size = rows_in_block(1)
+    for first in range(0, len(numbers), size):
+        part = numbers[first : first + size]
+        part += np.arange(first, first + len(part))
+        part /= len(numbers)
+    np.random.shuffle(numbers)  # noqa: NPY002
+    return numbers.reshape(shape)
+
+
+def distribute(uniform: Floats, distribution: str) -> Floats:
+    """In place, for a contiguous array."""
+    if distribution == 'NORMAL':
+        make_normal(uniform.reshape(-1))
+    elif distribution == 'UNIFORMSYM':
+        uniform *= 2
+        uniform -= 1
+    return uniform
+
+
+@dataclass(eq=False)
+class Distributed(Draws):
+    """From uniform numbers that are made anew for each call."""
+
+    uniform: Draws
+    distribution: str
+
+    def __post_init__(self) -> None:
+        self.shape = self.uniform.shape
+
+    def of(self, units: slice | Integers, count: int | None = None) -> Floats:
+        return distribute(self.uniform.of(units, count), self.distribution)
+
+
+@dataclass(eq=False)
+class Antithetic(Draws):
+    """Each unit's draws, and then their reflections in ``centre``."""
+
+    half: Draws
+    centre: float
+
+    def __post_init__(self) -> None:
+        self.shape = self.half.shape[0], 2 * self.half.shape[1]
+
+    def of(self, units: slice | Integers, count: int | None = None) -> Floats:
+        count, half = count or self.shape[1], self.half.shape[1]
+        first = self.half.of(units, min(count, half))
+        if count <= half:
+            return first
+        result = np.empty((len(first), count))
+        result[:, :half] = first
+        np.subtract(2 * self.centre, first[:, : count - half], out=result[:, half:])
+        return result
+
+
+def _by_block(values: Floats, fill: Callable[[slice], object], threads: int) -> StoredDraws:
+    size = rows_in_block(8 * values.shape[1])
+    list(map_in_threads(fill, [slice(k, k + size) for k in range(0, len(values), size)], threads))
+    return StoredDraws(values)
+
+
+def stored(draws: Draws, threads: int) -> StoredDraws:
+    values = np.empty(draws.shape)
+    return _by_block(values, lambda units: np.copyto(values[units], draws.of(units)), threads)
+
+
+@dataclass(frozen=True)
+class NativeType:
+    distribution: str
+    halton_base: int | None
+    is_latin: bool
+    is_antithetic: bool
+
+    @classmethod
+    def named(cls, kind: str) -> 'NativeType | None':
+        if (parts := _NATIVE.fullmatch(kind.upper())) is None:
+            return None
+        return cls(
+            parts[1], int(parts[2][-1]) if parts[2] else None, bool(parts[3]), bool(parts[4])
+        )
+
+    def draws(self, shape: tuple[int, int], in_memory: bool, threads: int) -> Draws:
+        """A Latin hypercube is always in memory, since it is shuffled as a whole."""
+        if self.is_antithetic:
+            if shape[1] % 2:
+                raise ModelError(
+                    f'Antithetic draws come in pairs, but number_of_draws is {shape[1]}.'
+                )
+            half = replace(self, is_antithetic=False).draws(
+                (shape[0], shape[1] // 2), in_memory, threads
+            )
+            return Antithetic(half, 0.5 if self.distribution == 'UNIFORM' else 0.0)
+        if self.halton_base:
+            draws = Distributed(Halton(self.halton_base, shape), self.distribution)
+            return stored(draws, threads) if in_memory else draws
+        if not (in_memory or self.is_latin):
+            return Distributed(PseudoRandom(shape), self.distribution)
+        values = _latin_hypercube(shape) if self.is_latin else np.random.random_sample(shape)  # noqa: NPY002
+        return _by_block(
+            values, lambda units: distribute(values[units], self.distribution), threads
+        )

@@ -1,0 +1,132 @@
+"""One maximisation: the loop, and all that it leaves out.
+
+That is holding parameters at first, confirming on the full data, leaving saddles, choosing
+signs, and following a parameter that runs away.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from biogeme_star.arrays import Floats, Mask
+from biogeme_star.kernels.base import Evaluation
+from biogeme_star.sampling.schedules import Schedule
+from biogeme_star.solver.evaluator import Evaluator
+from biogeme_star.solver.journal import Journal, Observer
+from biogeme_star.solver.loop import Loop
+from biogeme_star.solver.mirror import better_mirror_image
+from biogeme_star.solver.records import Settings, Solution, Status
+from biogeme_star.solver.restraints import Restraints
+from biogeme_star.solver.runaway import Runaway
+from biogeme_star.solver.saddle import escape, onto_bounds
+from biogeme_star.solver.state import State, States
+from biogeme_star.solver.stopping import StopRule
+from biogeme_star.solver.trust_region import TrustRegion
+
+
+class Search:
+    def __init__(
+        self, evaluator: Evaluator, schedule: Schedule, settings: Settings, observer: Observer
+    ) -> None:
+        self._evaluator, self._schedule = evaluator, schedule
+        self._stop = StopRule(
+            settings.tolerance, evaluator.objective.precision, evaluator.mean_weight
+        )
+        self._states = States(evaluator, settings)
+        unit = float(np.sqrt(evaluator.full.weights.sum() * len(evaluator.lower)))
+        self._region = TrustRegion(unit, settings.initial_radius, self._stop)
+        self._journal = Journal(evaluator, self._stop, settings.max_iterations, observer)
+        self._loop = Loop(schedule, self._states, self._region, self._stop, self._journal)
+        self._runaway = Runaway(self._loop, evaluator)
+
+    def run(
+        self, start: Floats, at_start: Evaluation, restraints: Restraints, signs: Sequence[Mask]
+    ) -> Solution:
+        """Climb from ``start``, where the full-data evaluation is ``at_start``.
+
+        ``signs`` are groups of parameters that may change sign together to little effect.
+        """
+        self._journal.begin(start, at_start.value)
+        try:
+            state = self._restrained(start, at_start, restraints)
+            state, status = self._to_the_top(state, start, signs)
+        except KeyboardInterrupt:
+            status = Status.INTERRUPTED
+        if status in (Status.INTERRUPTED, Status.MAX_ITERATIONS):
+            state = self._confirmed(self._journal.latest)
+        return Solution(
+            state.point,
+            state.evaluation,
+            status,
+            float(state.relative_gradient.max()),
+            tuple(self._journal.iterations),
+            self._evaluator.epochs,
+            self._runaway.diverging,
+        )
+
+    def _restrained(self, start: Floats, at_start: Evaluation, restraints: Restraints) -> State:
+        """The first steps, under temporary bounds."""
+        plan, states = self._journal.timed(self._schedule.plan), self._states
+        states.bounds = restraints.bounds
+        known = at_start if plan.sample is self._evaluator.full else None
+        state = self._loop.sound(states.fresh(start, plan, known))
+
+        def is_due(state: State) -> bool:
+            return restraints.is_due(state, self._evaluator)
+
+        def relaxed(state: State) -> State:
+            restraints.relax()
+            return states.within(state, restraints.bounds)
+
+        while restraints.active and is_due(state):
+            state = relaxed(state)
+        if plan.hessian_sample is not plan.sample:
+            # Given the exact gradient, the schedule can tell how far there is to go.
+            self._schedule.update(self._loop.progress(state, state))
+        while restraints.active:
+            state = relaxed(state if is_due(state) else self._loop.climb(state, is_due))
+        return state
+
+    def _to_the_top(
+        self, state: State, start: Floats, signs: Sequence[Mask]
+    ) -> tuple[State, Status]:
+        while True:
+            state = self._loop.climb(state, self._runaway.is_suspected)
+            if self._runaway.suspect is not None:
+                state = self._runaway.follow(state)
+                if self._runaway.diverging.any():
+                    return self._confirmed(state.point), Status.DIVERGING
+            elif not self._stop.is_at_rest(state, self._region.radius):
+                return state, Status.MAX_ITERATIONS
+            elif not state.is_exact or state.evaluation.bhhh is None:
+                state = self._confirmed(state.point, state.evaluation if state.is_exact else None)
+            elif (higher := self._higher_point(state, start, signs)) is None:
+                return state, Status.CONVERGED if self._stop.is_optimal(state) else Status.STALLED
+            elif self._journal.is_full:
+                return state, Status.MAX_ITERATIONS
+            else:
+                self._region.reset()
+                state = self._states.fresh(higher, state.plan)
+                self._journal.record(state, True, self._region)
+
+    def _higher_point(self, state: State, start: Floats, signs: Sequence[Mask]) -> Floats | None:
+        """A better point than this stationary one, to which no gradient leads."""
+        evaluator, least = self._evaluator, self._stop.least_real_gain(state)
+        attempts = (
+            partial(escape, evaluator, state.point, state.evaluation, least),
+            partial(onto_bounds, evaluator, state),
+            partial(better_mirror_image, evaluator, state, start, signs, least),
+        )
+        return next((point for attempt in attempts if (point := attempt()) is not None), None)
+
+    def _confirmed(self, point: Floats, known: Evaluation | None = None) -> State:
+        """The final form of the state, at ``point`` or else at the best point known."""
+        self._schedule.finish()
+        self._states.bounds = self._evaluator.lower, self._evaluator.upper
+        if known is None:
+            self._region.reopen()
+        state, best = self._states.final(point, self._schedule.exact, known), self._journal.best
+        if point is best or self._journal.is_sound(state):
+            return state
+        return self._states.final(best, self._schedule.exact)

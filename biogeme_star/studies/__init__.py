@@ -1,0 +1,1 @@
+"""One fit, and many: starts, replicates and folds."""

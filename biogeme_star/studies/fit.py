@@ -1,0 +1,263 @@
+"""Fit a prepared problem under any weights: the whole data, a replicate or a fold."""
+
+import threading
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from biogeme_star.algorithm import StarNewton
+from biogeme_star.arrays import Floats, Mask
+from biogeme_star.data.blocks import Sample
+from biogeme_star.data.problem import Problem
+from biogeme_star.errors import DataError
+from biogeme_star.graph.roles import loadings, shape_parameters
+from biogeme_star.kernels.base import Evaluation, Need, Objective
+from biogeme_star.kernels.general import GeneralObjective
+from biogeme_star.kernels.rebased import Rebased, weak_directions
+from biogeme_star.kernels.selection import Selection
+from biogeme_star.sampling.auto import Auto
+from biogeme_star.sampling.schedules import Population, Published, Schedule, Uniform
+from biogeme_star.sampling.units import problem_reducer
+from biogeme_star.solver.diagnosis import Diagnosis, diagnose
+from biogeme_star.solver.evaluator import Evaluator
+from biogeme_star.solver.journal import Observer
+from biogeme_star.solver.records import Settings, Solution, Status
+from biogeme_star.solver.restraints import Restraints, Roles
+from biogeme_star.solver.search import Search
+from biogeme_star.solver.start import is_possible, is_usable, usable_start
+from biogeme_star.studies.information import Information, information_at
+from biogeme_star.threads import single_threaded_blas
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    solution: Solution
+    information: Information
+    path: str
+    #: Why the general path ran, if it did.
+    reason: str | None
+    unidentified: tuple[str, ...]
+    diverging: tuple[str, ...]
+    #: Whether the steps used Hessians rather than BFGS.
+    used_hessians: bool
+    #: The log likelihood at the model's initial values.
+    initial_value: float
+    seconds: float
+
+    @property
+    def converged(self) -> bool:
+        return self.solution.status is Status.CONVERGED
+
+    @property
+    def value(self) -> float:
+        return self.solution.evaluation.value
+
+
+@dataclass(frozen=True)
+class Options:
+    """Everything that steers an estimation, from the algorithm and from Biogeme's parameters."""
+
+    algorithm: StarNewton
+    settings: Settings
+    threads: int
+    #: How many replicates, folds or entries run at once.
+    workers: int
+    #: ``None`` if the user fixed no seed.
+    seed: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    """The end of a search, in the coordinates of its objective."""
+
+    objective: Objective
+    solution: Solution
+    diagnosis: Diagnosis
+
+    @classmethod
+    def of(cls, evaluator: Evaluator, solution: Solution) -> '_Outcome':
+        nothing = np.zeros_like(solution.diverging)
+        diagnosis = Diagnosis(nothing, solution.diverging, nothing)
+        if solution.status in (Status.CONVERGED, Status.STALLED):
+            diagnosis = diagnose(evaluator, solution.point, solution.evaluation)
+        if diagnosis.diverging.any():
+            solution = replace(solution, status=Status.DIVERGING)
+        return cls(evaluator.objective, solution, diagnosis)
+
+
+class Estimator:
+    """Builds and compiles its objective once, on first use, however many fits follow."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self.problem, self.options = problem, options
+        self._lock = threading.Lock()
+        self._selection: Selection | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Estimator, (self.problem, self.options)
+
+    @property
+    def selection(self) -> Selection:
+        with self._lock:
+            if self._selection is None:
+                shortcuts = self.options.algorithm.evaluator == 'auto'
+                self._selection = Selection(self.problem, shortcuts, self.options.threads)
+            return self._selection
+
+    def among(self, names: set[str]) -> Mask:
+        return np.array([name in names for name in self.problem.model.names])
+
+    @cached_property
+    def roles(self) -> Roles:
+        root = self.problem.model.log_likelihood
+        return Roles(self.among(shape_parameters(root)), list(map(self.among, loadings(root))))
+
+    def population(self, weights: Floats) -> Population:
+        full = Sample.from_weights(weights)
+        return Population(
+            full,
+            lambda: problem_reducer(self.problem, full),
+            len(self.problem.model.variables),
+            self.problem.number_of_draws,
+            self.problem.table.rows / self.problem.table.units,
+        )
+
+    def _schedule(self, population: Population, objective: Objective) -> Schedule:
+        algorithm = self.options.algorithm
+        rng = np.random.default_rng(self.options.seed or 0)
+        if algorithm.schedule == 'full':
+            return Schedule(population)
+        if algorithm.schedule == 'auto':
+            return Auto(population, rng, objective.cost, len(self.problem.model.names))
+        kind = Published if algorithm.schedule == 'published' else Uniform
+        return kind(population, rng, algorithm.initial_width)
+
+    def _settings(self, objective: Objective) -> Settings:
+        """Users switch Hessians off because Biogeme's are dear. Those of a fast path are not."""
+        settings = self.options.settings
+        if not isinstance(objective, GeneralObjective):
+            never = settings.second_derivatives == 'never'
+            return replace(settings, second_derivatives='analytical') if never else settings
+        return replace(
+            settings, newton=settings.newton and settings.second_derivatives == 'analytical'
+        )
+
+    def fit(
+        self,
+        start: Floats,
+        weights: Floats | None = None,
+        observer: Observer = lambda *_: None,
+        keep_signs: bool = False,
+    ) -> Fit:
+        population = self.population(self.problem.weights if weights is None else weights)
+        # Overflow is an ordinary event at a trial point, and the search tests for it.
+        with single_threaded_blas(), np.errstate(all='ignore'):
+            while True:
+                objective = self.selection.objective
+                fit = self._fit(objective, population, start, observer, keep_signs)
+                if self.selection.confirm(objective, fit.solution.point):
+                    return fit
+
+    def _fit(
+        self,
+        objective: Objective,
+        population: Population,
+        start: Floats,
+        observer: Observer,
+        keep_signs: bool,
+    ) -> Fit:
+        began = time.perf_counter()
+        problem, model, settings = self.problem, self.problem.model, self._settings(objective)
+        objective.prepare(
+            Need.HESSIAN if settings.second_derivatives == 'analytical' else Need.BHHH
+        )
+        evaluator = Evaluator(objective, population, (model.lower, model.upper), problem.magnitudes)
+        point, there = usable_start(evaluator, start, model.initial)
+        if not is_usable(there):
+            raise self._undefined(objective, population.full, point)
+        search = Search(evaluator, self._schedule(population, objective), settings, observer)
+        restraints = Restraints(point, model.lower, model.upper, self.roles)
+        signs = [] if keep_signs else self.roles.loadings
+        outcome = _Outcome.of(evaluator, search.run(point, there, restraints, signs))
+        outcome = self._refined(outcome, population, settings)
+
+        solution, diagnosis = outcome.solution, outcome.diagnosis
+        if self.options.settings.second_derivatives == 'never':
+            solution = replace(solution, evaluation=replace(solution.evaluation, hessian=None))
+        information = information_at(outcome.objective, solution, population.full, diagnosis.inert)
+        unidentified, diverging = diagnosis.unidentified, diagnosis.diverging
+        if isinstance(rebased := outcome.objective, Rebased):
+            gradient = np.linalg.solve(rebased.basis.T, solution.evaluation.gradient)
+            evaluation = Evaluation(solution.evaluation.value, gradient, *information.unrebased())
+            solution = replace(
+                solution, point=rebased.basis @ solution.point, evaluation=evaluation
+            )
+            unidentified = rebased.support @ unidentified
+        if not np.array_equal(point, model.initial):
+            there = evaluator(model.initial, population.full)
+        return Fit(
+            solution=solution,
+            information=information,
+            path=objective.path,
+            reason=self.selection.reason,
+            unidentified=tuple(compress(model.names, unidentified)),
+            diverging=tuple(compress(model.names, diverging)),
+            used_hessians=settings.newton,
+            initial_value=there.value,
+            seconds=time.perf_counter() - began,
+        )
+
+    def _refined(self, outcome: _Outcome, population: Population, settings: Settings) -> _Outcome:
+        """The outcome, or a better one in coordinates without near collinearity."""
+        model, solution, full = self.problem.model, outcome.solution, population.full
+        point, bhhh = solution.point, solution.evaluation.bhhh
+        if solution.status not in (Status.CONVERGED, Status.STALLED) or bhhh is None:
+            return outcome
+        inside = (model.lower < point) & (point < model.upper) & ~outcome.diagnosis.inert
+        directions = weak_directions(outcome.objective, point, full, bhhh, inside)
+        if not directions.size:
+            return outcome
+        rebased = Rebased(
+            outcome.objective, directions, np.sqrt(bhhh.diagonal() / full.weights.sum())
+        )
+        # A bound is no longer one coordinate's own, so it is checked afterwards.
+        mixed = rebased.support[:, rebased.replaced].any(axis=1)
+        lower, upper = np.where(mixed, -np.inf, model.lower), np.where(mixed, np.inf, model.upper)
+        magnitudes = np.where(mixed, 0, self.problem.magnitudes)
+        evaluator = Evaluator(rebased, population, (lower, upper), magnitudes)
+        start = np.where(inside, np.linalg.solve(rebased.basis, point), point)
+        search = Search(
+            evaluator, Schedule(population), replace(settings, newton=True), lambda *_: None
+        )
+        free = Restraints(start, lower, upper, Roles(np.zeros_like(mixed), []))
+        refined = _Outcome.of(evaluator, search.run(start, evaluator(start, full), free, []))
+        if refined.solution.status is Status.INTERRUPTED:
+            return replace(outcome, solution=replace(solution, status=Status.INTERRUPTED))
+        found = rebased.basis @ refined.solution.point
+        within = ((model.lower <= found) & (found <= model.upper)).all()
+        if refined.solution.status is not Status.CONVERGED or not within:
+            return outcome
+        epochs = solution.epochs + evaluator.epochs
+        return replace(
+            refined,
+            solution=replace(refined.solution, iterations=solution.iterations, epochs=epochs),
+        )
+
+    def _undefined(self, objective: Objective, full: Sample, point: Floats) -> DataError:
+        table = self.problem.table
+        rows = np.zeros(table.rows, dtype=bool)
+        rows[table.rows_of(full.units[~is_possible(objective.values(point, full))])] = True
+        if rows.any():
+            return DataError(
+                f'The likelihood is 0 or undefined in {table.locate(rows)}, at the starting values '
+                'and at every other point tried. Look for the log of 0, a division by 0 or a '
+                'choice that the model rules out.'
+            )
+        return DataError(
+            'The gradient of the log likelihood is not finite at the starting values, nor at any '
+            'other point tried. Look for a root, a power or a logarithm of 0.'
+        )

@@ -1,0 +1,63 @@
+"""Run independent estimations through joblib: on threads, or on the backend the user chose."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Generic, TypeVar
+
+from joblib import Parallel, delayed
+
+from biogeme_star.studies.progress import progress_bar
+
+Data = TypeVar('Data')
+Job = TypeVar('Job')
+Result = TypeVar('Result')
+
+logger = logging.getLogger('biogeme.star')
+
+_ATTEMPTS = 4
+
+
+class _Shared(Generic[Data]):
+    """Joblib's Dask backend sends an argument once to each worker if it says that it is large."""
+
+    def __init__(self, data: Data) -> None:
+        self.data = data
+
+    def __sizeof__(self) -> int:
+        return 2**20
+
+
+def _run(
+    function: Callable[[Data, Job], Result], shared: _Shared[Data], number: int, job: Job
+) -> tuple[int, Result]:
+    return number, function(shared.data, job)
+
+
+def run_jobs(
+    function: Callable[[Data, Job], Result],
+    data: Data,
+    jobs: Sequence[Job],
+    workers: int,
+    description: str,
+) -> Iterator[tuple[int, Result]]:
+    """Each job's position and ``function(data, job)``, as they finish."""
+    waiting = dict(enumerate(jobs))
+    with progress_bar(description, total=len(jobs)) as bar:
+        for attempt in range(1, _ATTEMPTS + 1):
+            shared = _Shared(data)
+            tasks = [delayed(_run)(function, shared, *item) for item in waiting.items()]
+            parallel = Parallel(
+                workers, prefer='threads', batch_size=1, return_as='generator_unordered'
+            )
+            try:
+                for number, result in parallel(tasks):
+                    del waiting[number]
+                    bar.update()
+                    yield number, result
+                return
+            except CancelledError:
+                # Dask reruns a dead worker's tasks, unless the only copy of the data died too.
+                if attempt == _ATTEMPTS:
+                    raise
+                logger.warning('STAR: a worker was lost, and %d jobs are sent again.', len(waiting))

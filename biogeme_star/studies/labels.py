@@ -1,0 +1,81 @@
+"""Give a fit the signs and the class labels of another fit of the same model."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from biogeme_star import graph
+from biogeme_star.arrays import Floats, Integers, Mask
+from biogeme_star.data.problem import Problem
+from biogeme_star.graph import Node
+from biogeme_star.graph.numeric import Program
+from biogeme_star.graph.symmetry import latent_classes, sign_symmetries
+
+# A random term is symmetric if its quantiles mirror each other within this share of their range.
+_ASYMMETRY, _QUANTILES, _SAMPLED_DRAWS = 0.1, np.linspace(0.05, 0.95, 7), 10_000
+
+
+class Labels:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def _is_symmetric(self, term: Node) -> bool:
+        if not term.kinds.isdisjoint(graph.INTEGRALS | {'shift', 'derive', 'panel_sum'}):
+            return False
+        draws, each = self._problem.draws, min(self._problem.number_of_draws, _SAMPLED_DRAWS)
+        units = min(self._problem.table.units, _SAMPLED_DRAWS // each)
+        normal = np.random.default_rng(0).standard_normal
+        known = {
+            leaf: draws[leaf.payload].of(slice(units), each)
+            if leaf.op == 'draw'
+            else normal((units, each))
+            for leaf in graph.find([term], 'draw', 'random_variable')
+        }
+        quantiles = np.quantile(Program([term])(known)[0], _QUANTILES)
+        return bool(np.abs(quantiles + quantiles[::-1]).max() <= _ASYMMETRY * np.ptp(quantiles))
+
+    @cached_property
+    def sign_groups(self) -> list[Mask]:
+        model = self._problem.model
+        groups = sign_symmetries(model.log_likelihood, self._is_symmetric)
+        return [np.isin(model.names, list(names)) for names in groups]
+
+    @cached_property
+    def classes(self) -> list[Integers]:
+        """For each mixture, of shape (classes, roles), the parameters that every class has."""
+        model, tables = self._problem.model, []
+        for classes in latent_classes(model.log_likelihood):
+            classes = [own for own in classes if own]
+            roles = (
+                [role for role in classes[0] if all(role in own for own in classes)]
+                if classes
+                else []
+            )
+            if roles and len(classes) > 1:
+                tables.append(
+                    np.array([[model.names.index(own[r]) for r in roles] for own in classes])
+                )
+        return tables
+
+    def with_signs_of(self, reference: Floats, point: Floats, scales: Floats) -> Floats:
+        """The mirror image that is nearest. It is the estimate for mirrored draws."""
+        model = self._problem.model
+        for group in self.sign_groups:
+            mirrored = np.where(group, -point, point)
+            allowed = ((model.lower <= mirrored) & (mirrored <= model.upper)).all()
+            if allowed and (point * reference * scales**2)[group].sum() < 0:
+                point = mirrored
+        return point
+
+    def with_classes_of(self, reference: Floats, point: Floats, scales: Floats) -> Floats | None:
+        """``reference`` with the point's nearest class in each place, or ``None`` if none moved."""
+        result, moved = reference.copy(), False
+        signless = np.any([np.zeros(len(point), dtype=bool), *self.sign_groups], axis=0)
+        ours, theirs = (np.where(signless, np.abs(x), x) for x in (reference, point))
+        for table in self.classes:
+            gaps = (ours[table][:, None] - theirs[table][None]) * scales[table].mean(axis=0)
+            nearest = linear_sum_assignment((gaps**2).sum(axis=2))[1]
+            result[table] = point[table[nearest]]
+            moved |= (nearest != np.arange(len(table))).any()
+        return result if moved else None

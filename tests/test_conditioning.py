@@ -1,0 +1,65 @@
+"""Odd units, offsets, "no path" codes and redundant variables change no estimate and no error."""
+
+import pickle
+
+import numpy as np
+import pytest
+from agreement import PAIRS, faults, named
+from biogeme.expressions import Variable
+from biogeme.results_processing import EstimationResults
+from cases.families import MODES, beta, loglogit, trips, utilities
+from cases.hostile import HOSTILITIES, Twins
+from helpers import GENERAL, assert_same_optimum, errors, logit_model, path_of, star
+from numpy.testing import assert_allclose
+
+
+def assert_right(twins, results):
+    assert results.algorithm_has_converged
+    assert named(results, 'Parameters not identified') == twins.unidentified
+    assert faults(results, twins.model(hostile=False), twins) == []
+
+
+@pytest.mark.parametrize(('seed', 'pair'), enumerate(PAIRS), ids=str)
+def test_hostile_data_gives_the_oracles_estimates_and_errors(seed, pair):
+    twins = Twins(*pair, seed, 900)
+    results = star(twins.model())
+    assert path_of(results) != GENERAL
+    assert_right(twins, results)
+
+
+@pytest.mark.parametrize('hostility', HOSTILITIES)
+def test_hostile_data_on_biogemes_evaluator(hostility):
+    twins = Twins('logit', hostility, 2, 600)
+    assert_right(twins, star(twins.model(), evaluator='biogeme'))
+
+
+@pytest.mark.parametrize('code', [9999, 1e20])
+def test_a_huge_value_in_an_alternative_that_is_available_but_never_chosen(code):
+    frame = trips()
+    coded = frame.assign(time3=frame['time3'].where(frame['av3'] == 1, code), av3=1)
+    found = star(logit_model(coded, loglogit(utilities(beta('b_time', -0.1)))))
+    assert_same_optimum(found, star(logit_model(frame)))
+
+
+@pytest.mark.parametrize('degree', [2, 3])
+@pytest.mark.parametrize('bound', [None, 1e12])
+def test_a_polynomial_in_calendar_years_keeps_its_errors_in_a_file(degree, bound):
+    frame = trips(3000).assign(year=np.random.default_rng(0).integers(2005, 2020, 3000))
+
+    def build(year, **options):
+        linear = utilities()
+        for power in range(1, degree + 1):
+            linear[MODES[0]] += beta(f'b_{power}', 0, None, bound) * year**power
+        return logit_model(frame, loglogit(linear), **options)
+
+    found, expected = (
+        star(build(Variable('year'), generate_yaml=True)),
+        star(build(Variable('year') - 2012)),
+    )
+    assert found.algorithm_has_converged
+    assert not named(found, 'Parameters not identified')
+    assert found.final_log_likelihood == pytest.approx(expected.final_log_likelihood, abs=1e-4)
+    same = [found.beta_names.index(name) for name in ('b_time', f'b_{degree}')]
+    assert_allclose(errors(found)[same], errors(expected)[same], rtol=5e-3)
+    for copy in (EstimationResults.from_yaml_file('model.yaml'), pickle.loads(pickle.dumps(found))):
+        assert_allclose(errors(copy), errors(found), rtol=1e-9)

@@ -1,0 +1,155 @@
+"""Files and objects that outlive an estimation."""
+
+import logging
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from biogeme.expressions import Beta, Variable, log
+from biogeme.results_processing import EstimationResults
+from cases.families import MODES, beta, loglogit, trajectory, trips, utilities
+from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, logit_model, star
+from numpy.testing import assert_allclose
+from packaging.version import Version
+from test_workflow import bootstrapped, interrupt_at
+
+import biogeme_star
+from biogeme_star import history, star_newton
+
+pytestmark = pytest.mark.versions
+VERSION_1 = ROOT / 'tests' / 'stored' / 'v1'
+
+
+def since(version):
+    return pytest.mark.skipif(
+        Version(version) > BIOGEME_VERSION, reason=f'new in Biogeme {version}'
+    )
+
+
+def test_results_of_version_1_open_whole_with_the_errors_that_they_had():
+    results = EstimationResults.from_yaml_file(filename=str(VERSION_1 / 'model.yaml'))
+    assert results.beta_names == ['b_time', 'b_cost', 'asc2', 'asc3']
+    assert len(results.bootstrap) == 3
+    assert_allclose(errors(results), [1.345090802e-10, 0.1122765797, 0.1423278968, 0.1367319103])
+
+
+def test_a_saved_iteration_of_version_1_is_resumed():
+    shutil.copy(VERSION_1 / '__model.iter', '.')
+    frame = trips(400)
+    frame[['time1', 'time2', 'time3']] *= 1e9
+    results = star(logit_model(frame, weight='w', save_iterations=True))
+    assert results.algorithm_has_converged
+    assert len(history(results)) <= 1
+
+
+def test_biogemes_own_files_stay_its_own():
+    logit_model(generate_yaml=True).estimate()
+    assert type(EstimationResults.from_yaml_file(filename='model.yaml')) is EstimationResults
+
+
+@pytest.mark.parametrize('text', ['b_time=-1.25\n', '\ufeff b_time\t=  -1.25 \r\n'])
+def test_an_iterations_file_typed_by_hand_is_read(text):
+    Path('__model.iter').write_text(text, encoding='utf-8')
+    results = star(logit_model(save_iterations=True, max_iterations=1, initial_radius=1e-9))
+    assert results.get_beta_values()['b_time'] == pytest.approx(-1.25)
+
+
+def test_a_refused_rename_does_not_end_the_run(monkeypatch, caplog):
+    def refuse(*_):
+        raise PermissionError('in use')
+
+    monkeypatch.setattr(Path, 'replace', refuse)
+    assert star(logit_model(save_iterations=True)).algorithm_has_converged
+    assert caplog.text.count('was not updated') == 1
+    assert not list(Path().glob('__model*'))
+
+
+@since('3.3.3')
+def test_an_interrupted_run_is_resumed_rather_than_reloaded(caplog):
+    class PressControlC(logging.Handler):
+        def emit(self, record):
+            if 'iteration 2' in record.getMessage():
+                logging.getLogger('biogeme').removeHandler(self)
+                signal.raise_signal(signal.SIGINT)
+
+    def run():
+        return logit_model(generate_yaml=True).estimate_or_load('m.yaml', algorithm=star_newton)
+
+    caplog.set_level(logging.INFO, 'biogeme')
+    logging.getLogger('biogeme').addHandler(PressControlC())
+    assert not run().algorithm_has_converged
+    resumed, afresh = run(), star(logit_model())
+    assert_same_optimum(resumed, afresh)
+    assert len(history(resumed)) == len(history(afresh)) - 2
+    assert EstimationResults.from_yaml_file(filename='m.yaml').algorithm_has_converged
+
+
+@since('3.3.4')
+def test_an_interrupted_bootstrap_is_resumed(monkeypatch):
+    def run():
+        model = logit_model(generate_yaml=True, bootstrap_samples=12, number_of_jobs=1)
+        return model.estimate_or_load('m.yaml', run_bootstrap=True, algorithm=star_newton)
+
+    with monkeypatch.context() as patch:
+        interrupt_at(patch, 20)
+        assert 'not run' in run().optimization_messages['Bootstrap replicates']
+    expected = bootstrapped(logit_model(bootstrap_samples=12))
+    for results in (run(), EstimationResults.from_yaml_file(filename='m.yaml')):
+        summary = results.optimization_messages['Bootstrap replicates']
+        assert summary == '12 used, 0 left out for not converging'
+        assert_allclose(results.bootstrap, expected.bootstrap, atol=1e-3)
+
+
+@pytest.mark.parametrize('through', ['model', 'formula'])
+def test_a_changed_fixed_beta_counts_in_a_panel(through):
+    def build(value):
+        formula = log(trajectory(utilities(Beta('b_time', value, None, None, 1))))
+        return logit_model(trips(300).groupby('person').head(3), formula, panel=True)
+
+    changed = build(-0.5)
+    star(changed)
+    (changed if through == 'model' else changed.log_like).change_init_values({'b_time': -1.0})
+    assert_same_optimum(star(changed), star(build(-1.0)))
+
+
+def test_a_name_takes_its_last_definition_as_in_biogeme():
+    bounded, free = beta('b_time', -0.3, -0.5), beta('b_time', -0.3)
+    linear = {
+        m: b * Variable(f'time{m}') for m, b in zip(MODES, (bounded, free, bounded), strict=True)
+    }
+    assert star(logit_model(formula=loglogit(linear))).beta_values == [-0.5]
+
+
+def test_results_survive_pickling_with_their_history():
+    results = star(logit_model())
+    copy = pickle.loads(pickle.dumps(results))
+    assert_same_optimum(copy, results, 1e-12, 0)
+    assert history(copy).equals(history(results))
+
+
+def test_a_mixture_is_estimated_with_no_writable_cache_folder(tmp_path):
+    source = Path(biogeme_star.__file__).parent
+    shutil.copytree(source, 'biogeme_star', ignore=shutil.ignore_patterns('__pycache__'))
+    for package in list(Path('biogeme_star').rglob('__init__.py')):
+        # A file, so that not even root can write below it.
+        package.with_name('__pycache__').touch()
+    Path('home').touch()
+    environment = {name: value for name, value in os.environ.items() if 'CACHE' not in name}
+    environment |= {
+        'HOME': str(tmp_path / 'home'),
+        'PYTENSOR_FLAGS': f'base_compiledir={tmp_path}/pytensor',
+        'PYTHONPATH': str(ROOT / 'benchmarks'),
+    }
+    code = (
+        'import biogeme_star; from cases.families import random_model\n'
+        "print(random_model('mixed', 0).estimate(algorithm=biogeme_star.star_newton).convergence)"
+    )
+    run = subprocess.run(
+        [sys.executable, '-c', code], env=environment, capture_output=True, text=True
+    )
+    assert run.stdout.split() == ['True'], run.stderr
