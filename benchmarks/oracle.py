@@ -179,7 +179,11 @@ class Oracle:
         }
         for kind, found in errors.items():
             expected = dict(zip(values, np.sqrt(np.abs(covariances[kind].diagonal())), strict=True))
-            gaps = {name: error / expected[name] - 1 for name, error in found.items()}
+            # Where a parameter's scores vanish, as at a deviation of 0, so does the sandwich.
+            least = dict(zip(values, 0.01 * np.sqrt(np.abs(classical.diagonal())), strict=True))
+            gaps = {
+                k: (error - expected[k]) / max(expected[k], least[k]) for k, error in found.items()
+            }
             faults += [
                 f'{kind} error of {k} {gap:+.1%}' for k, gap in gaps.items() if not abs(gap) < 0.005
             ]

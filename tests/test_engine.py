@@ -142,7 +142,7 @@ def random_likelihood(rng, panel):
             if rng.integers(2)
             else math.prod(factors[1:], start=factors[0])
         )
-        return ex.PanelLikelihoodTrajectory(product.deep_flat_copy()) if panel else product
+        return ex.PanelLikelihoodTrajectory(product) if panel else product
 
     def integrated(inner):
         if mixing in ('quadrature', 'both'):

@@ -14,6 +14,7 @@ import pytest
 from biogeme.results_processing import EstimationResults
 from helpers import ROOT, errors, path_of
 from numpy.testing import assert_allclose
+from reference.solve import solve
 
 
 def run_example(name, *arguments, **environment):
@@ -136,3 +137,18 @@ def test_offline_it_says_what_to_fetch(tmp_path):
         url = f'http://127.0.0.1:{unanswered.getsockname()[1]}/lpmc.dat'
         with pytest.raises(lpmc.LpmcError, match=f'Fetch {url} yourself'):
             lpmc.load(url=url, cache=tmp_path)
+
+
+def test_the_reference_estimates_come_from_the_reference_solver(lpmc_path):
+    found = solve(pd.read_csv(lpmc_path, sep='\t'), 'mnl_m')
+    stored = pd.read_csv(ROOT / 'benchmarks' / 'reference' / 'mnl_m_estimates.csv', index_col=0)
+    pd.testing.assert_frame_equal(found, stored, check_like=True, rtol=1e-7)
+
+
+def test_the_hybrid_example():
+    run = run_example('optima_hybrid.py')
+    results = EstimationResults.from_yaml_file(filename='optima_hybrid.yaml')
+    assert 'b_attitude' in run.stdout, run.stderr
+    assert results.algorithm_has_converged
+    assert path_of(results) == 'vector engine'
+    assert results.final_log_likelihood == pytest.approx(-13544.5, abs=0.5)

@@ -4,7 +4,6 @@ import logging
 import os
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -75,7 +74,7 @@ def test_an_interrupted_run_is_resumed_rather_than_reloaded(caplog):
         def emit(self, record):
             if 'iteration 2' in record.getMessage():
                 logging.getLogger('biogeme').removeHandler(self)
-                signal.raise_signal(signal.SIGINT)
+                raise KeyboardInterrupt
 
     def run():
         return logit_model(generate_yaml=True).estimate_or_load('m.yaml', algorithm=star_newton)

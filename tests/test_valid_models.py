@@ -93,9 +93,7 @@ def test_a_size_of_0_in_a_nest_and_with_parameters_inside():
 def test_a_division_by_0_counts_only_in_an_available_alternative(path):
     frame, ratio = trips(400), beta('b_ratio') * Variable('time1') / Variable('size')
     expected = estimate_on(path, frame.eval('size = income'), ratio)
-    assert_same_optimum(
-        estimate_on(path, frame.eval('size = income * av3'), ratio), expected, 1e-6, 1e-6
-    )
+    assert_same_optimum(estimate_on(path, frame.eval('size = income * av3'), ratio), expected)
     with pytest.raises(DataError, match=r'\(time1 / size\) is not a finite number'):
         estimate_on(path, frame.eval('size = senior'), ratio)
 

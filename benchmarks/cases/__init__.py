@@ -24,6 +24,7 @@ CASES: dict[str, Callable[[], Case]] = {
     'box_cox': london.box_cox,
     'mixed': london.mixed,
     'panel': partial(london.mixed, panel=True),
+    'mixed_10000': partial(london.mixed, draws=10_000),
     'bootstrap': partial(london.logit, mnl_s),
     'catalog': london.catalog,
     'swissmetro': swissmetro.logit,
@@ -39,6 +40,8 @@ CASES: dict[str, Callable[[], Case]] = {
     'size_terms': simulated.size_terms,
     'size_terms_x10': partial(simulated.size_terms, zones=1000),
     'best_worst': simulated.best_worst,
+    **{f'tastes_{k}': partial(simulated.tastes_panel, k, 10_000) for k in (1, 3, 12)},
+    'correlated': partial(simulated.tastes_panel, 6, 2000, correlated=True),
     'regret': simulated.regret,
     'willingness_to_pay': simulated.willingness_to_pay,
 }

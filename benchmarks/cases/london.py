@@ -68,7 +68,7 @@ def box_cox() -> Case:
     return Case(london(), models.loglogit(utilities, None, lpmc.travel_mode))
 
 
-def mixed(panel: bool = False) -> Case:
+def mixed(panel: bool = False, draws: int = 100) -> Case:
     utilities = mnl_s.utilities()
     for mode, time, base in ((1, 'dur_walking', 2), (3, 'dur_pt_bus', 3), (4, 'dur_driving', 5)):
         spread = Beta(f's_{time}', 1, None, None, 0)
@@ -80,7 +80,7 @@ def mixed(panel: bool = False) -> Case:
     if panel:
         database.panel('person')
         probability = PanelLikelihoodTrajectory(probability)
-    return Case(database, log(MonteCarlo(probability)), {'number_of_draws': 100})
+    return Case(database, log(MonteCarlo(probability)), {'number_of_draws': draws})
 
 
 def catalog() -> Case:

@@ -7,6 +7,7 @@ import pandas as pd
 from biogeme import models
 from biogeme.database import Database
 from biogeme.expressions import (
+    Draws,
     MonteCarlo,
     MultipleSum,
     PanelLikelihoodTrajectory,
@@ -75,6 +76,36 @@ def best_worst() -> Case:
     probability *= models.logit(reverse, {j: best != j for j in utilities}, worst)
     likelihood = MonteCarlo(PanelLikelihoodTrajectory(probability))
     return Case(panel_of(rankings()), log(likelihood), {'number_of_draws': 500})
+
+
+def tastes_panel(random: int, draws: int, correlated: bool = False) -> Case:
+    """500 persons make 8 choices each. The first ``random`` of 12 tastes are normal."""
+    rng, (persons, tasks, attributes) = np.random.default_rng(2), (500, 8, 6 if correlated else 12)
+    x = rng.normal(size=(persons * tasks, PRODUCTS, attributes))
+    noise = 0.4 * rng.normal(size=(persons, attributes)) + 0.2 * correlated * rng.normal(
+        size=(persons, 1)
+    )
+    truth = np.linspace(-1, 1, attributes) + noise * (np.arange(attributes) < random)
+    truth = np.einsum('njk,nk->nj', x, np.repeat(truth, tasks, axis=0))
+    names = [f'x{j}_{k}' for j, k in product(range(PRODUCTS), range(attributes))]
+    frame = pd.DataFrame(x.reshape(len(x), -1), columns=names)
+    frame['ID'], frame['best'] = (
+        frame.index // tasks,
+        (truth + rng.gumbel(size=truth.shape)).argmax(1),
+    )
+    kind = 'NORMAL' if correlated else 'NORMAL_SOBOL'
+    tastes = [beta(f'b_{k}') for k in range(attributes)]
+    for k in range(random):
+        for other in range(0 if correlated else k, k + 1):
+            tastes[k] += beta(f's_{k}_{other}', 0.5 * (k == other)) * Draws(f'xi_{other}', kind)
+    utilities = {
+        j: MultipleSum([taste * Variable(f'x{j}_{k}') for k, taste in enumerate(tastes)])
+        for j in range(PRODUCTS)
+    }
+    likelihood = MonteCarlo(
+        PanelLikelihoodTrajectory(models.logit(utilities, None, Variable('best')))
+    )
+    return Case(panel_of(frame), log(likelihood), {'number_of_draws': draws})
 
 
 def regret() -> Case:

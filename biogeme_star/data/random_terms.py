@@ -59,6 +59,6 @@ def check_halton_sequences(cells: Cells, draw_types: Mapping[str, str]) -> None:
             raise ModelError(
                 f'The draws {first.payload!r} and {second.payload!r} both come from the Halton '
                 f'sequence of base {bases[first]}, so they are perfectly correlated. Give each '
-                'its own base (2, 3 or 5), or use MLHS draws such as NORMAL_MLHS. If you mean '
-                'them to be the same, use one name.'
+                'its own base (2, 3 or 5), or use NORMAL_SOBOL, UNIFORM_SOBOL or UNIFORMSYM_SOBOL, '
+                'which have a dimension for each name. For the same draws, use one name.'
             )

@@ -4,12 +4,12 @@ import logging
 import time
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
+from functools import cache, cached_property, partial, wraps
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.draws import DrawsManagement
-from biogeme.draws.factory import DrawFactory
+from biogeme.draws.factory import DrawFactory, DrawSpec
 from biogeme.draws.management import LOW_NUMBER_OF_DRAWS
 from biogeme.model_elements import ModelElements
 from joblib import cpu_count
@@ -18,13 +18,14 @@ from biogeme_star.arrays import Floats
 from biogeme_star.data.draws import Draws, StoredDraws
 from biogeme_star.errors import ModelError
 from biogeme_star.memory import available_memory
-from biogeme_star.sampling.generators import NativeType
+from biogeme_star.sampling.generators import NativeType, stored
+from biogeme_star.sampling.sobol import SOBOL_TYPES, SobolSequence
 
 logger = logging.getLogger('biogeme.star')
 
 # Draws are kept in memory up to this size and this share of what is free. Beyond, they are made
-# again for each block, which costs less than reading them would once they no longer fit.
-_MOST_STORED_BYTES, _MOST_STORED_SHARE = 8e8, 0.5
+# again for each block, in a few nanoseconds each.
+_MOST_STORED_BYTES, _MOST_STORED_SHARE = 2.5e8, 0.5
 # A user's generator needs about this many more arrays of the size of its result while it works.
 _SPARE_ARRAYS = 2
 
@@ -52,9 +53,38 @@ def kept_draws(biogeme: BIOGEME) -> KeptDraws | None:
     return kept
 
 
-def _from_generator(biogeme: BIOGEME, name: str, kind: str, shape: tuple[int, int]) -> Draws:
-    generator = DrawFactory(biogeme.random_number_generators).get_generator(kind, name)
-    values = np.asarray(generator(*shape), dtype=np.float64)
+def _sobol_names(factory: DrawFactory, types: dict[str, str]) -> list[str]:
+    """A generator of the user's own keeps its name."""
+    ours = set(SOBOL_TYPES).difference(factory.user_generators)
+    return [name for name, kind in types.items() if kind.upper() in ours]
+
+
+def teach_sobol() -> None:
+    """Biogeme's generators are not told a variable's name, which the dimension depends on."""
+    original = DrawFactory.make_draw_specs
+
+    @wraps(original)
+    def make_draw_specs(
+        factory: DrawFactory, draw_types: dict[str, str], variable_names: list[str]
+    ) -> list[DrawSpec]:
+        ours = _sobol_names(factory, draw_types)
+        sequence = cache(partial(SobolSequence, ours))
+
+        def generate(name: str, units: int, count: int) -> Floats:
+            return sequence((units, count)).draws(name, draw_types[name]).of(slice(None))
+
+        return [
+            DrawSpec(name, draw_types[name], partial(generate, name))
+            if name in ours
+            else original(factory, draw_types, [name])[0]
+            for name in variable_names
+        ]
+
+    DrawFactory.make_draw_specs = make_draw_specs
+
+
+def _from_generator(factory: DrawFactory, name: str, kind: str, shape: tuple[int, int]) -> Draws:
+    values = np.asarray(factory.get_generator(kind, name)(*shape), dtype=np.float64)
     if values.shape != shape:
         raise ModelError(
             f'The {kind} draws for {name!r} have the shape {values.shape}, not {shape}.'
@@ -64,10 +94,10 @@ def _from_generator(biogeme: BIOGEME, name: str, kind: str, shape: tuple[int, in
     return StoredDraws(values)
 
 
-def _check_memory(types: dict[str, str], shape: tuple[int, int], available: int) -> None:
+def _check_memory(kinds: list[str], shape: tuple[int, int], available: int) -> None:
     """Of the draws that can only be made all at once."""
-    natives = {kind: NativeType.named(kind) for kind in types.values()}
-    whole = [kind for kind in types.values() if (own := natives[kind]) is None or own.is_latin]
+    natives = {kind: NativeType.named(kind) for kind in kinds}
+    whole = [kind for kind in kinds if (own := natives[kind]) is None or own.is_latin]
     spare = _SPARE_ARRAYS * (None in natives.values())
     per_draw = 8 * shape[0] * (len(whole) + spare)
     if shape[1] * per_draw > available:
@@ -83,7 +113,11 @@ def _check_memory(types: dict[str, str], shape: tuple[int, int], available: int)
 def generate_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> KeptDraws:
     """Biogeme's draws by name. NumPy's global stream moves on as it does under Biogeme."""
     shape, available = (units, int(biogeme.number_of_draws)), available_memory()
-    _check_memory(types, shape, available)
+    factory = DrawFactory(biogeme.random_number_generators)
+    sobol_names = _sobol_names(factory, types)
+    _check_memory(
+        [kind for name, kind in types.items() if name not in sobol_names], shape, available
+    )
     if shape[1] <= LOW_NUMBER_OF_DRAWS:
         logger.warning(
             'The number of draws (%d) is low. The results may not be meaningful.', shape[1]
@@ -91,12 +125,15 @@ def generate_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> KeptD
     size = 8 * len(types) * shape[0] * shape[1]
     in_memory = size <= min(_MOST_STORED_BYTES, _MOST_STORED_SHARE * available)
     began, threads = time.perf_counter(), int(biogeme.number_of_threads) or cpu_count()
-    values = {
-        name: _from_generator(biogeme, name, kind, shape)
-        if (native := NativeType.named(kind)) is None
-        else native.draws(shape, in_memory, threads)
-        for name, kind in types.items()
-    }
+    sobol, values = SobolSequence(sobol_names, shape), {}
+    for name, kind in types.items():
+        if name in sobol_names:
+            draws = sobol.draws(name, kind)
+            values[name] = stored(draws, threads) if in_memory else draws
+        elif (native := NativeType.named(kind)) is not None:
+            values[name] = native.draws(shape, in_memory, threads)
+        else:
+            values[name] = _from_generator(factory, name, kind, shape)
     return KeptDraws(values, types, shape, timedelta(seconds=time.perf_counter() - began))
 
 

@@ -8,7 +8,7 @@ from biogeme.database import Database
 from biogeme.expressions import PanelLikelihoodTrajectory
 from biogeme.results_processing import EstimationResults
 
-from biogeme_star.host.draws import lend_draws
+from biogeme_star.host.draws import lend_draws, teach_sobol
 from biogeme_star.host.results import ran_star, reloaded
 from biogeme_star.host.specification import free_betas, remember_labels
 
@@ -89,6 +89,7 @@ def _accept_results_of_an_entry() -> None:
 def install() -> None:
     _watch_labels()
     _share_draws()
+    teach_sobol()
     _watch_initial_values()
     _reload_our_files()
     _accept_results_of_an_entry()

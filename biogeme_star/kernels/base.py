@@ -93,6 +93,9 @@ class Objective(ABC):
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         """Each unit's unweighted log likelihood, and its gradient as a column."""
 
+    def draws(self, sample: Sample) -> int:
+        return sample.draws or self.problem.number_of_draws
+
     def prepare(self, need: Need) -> None:  # noqa: B027 - not every objective compiles
         """Start, in the background, any compilation that ``need`` will call for."""
 

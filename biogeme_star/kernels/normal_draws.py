@@ -1,7 +1,7 @@
-"""Turn uniform numbers into normal ones as Biogeme does, in vector code.
+"""Turn uniform numbers into normal ones by Wichura's (1988) algorithm AS 241, in vector code.
 
-That is Wichura's (1988) algorithm AS 241, but with its central formula from 0 to 0.45 and its
-tail formula above. A more exact quantile would give other draws than Biogeme's.
+Biogeme takes the central formula from 0 to 0.45, and the tail formula above. Its own types of
+draws must do the same, or they would be other numbers than Biogeme's.
 """
 
 import numpy as np
@@ -11,7 +11,8 @@ from biogeme_star.arrays import Floats
 from biogeme_star.kernels.engine.machine_code import DOUBLES, Emitter, Routine
 from biogeme_star.kernels.engine.vector_math import INTEGER, WIDTH
 
-_CENTRAL_UP_TO, _CENTRAL_SHIFT, _TAIL_SHIFT, _FAR_TAIL = 0.45, 0.180625, 1.6, 5.0
+_CENTRAL_RANGE, _BIOGEMES_CENTRAL_RANGE = np.array([0.075, 0.925]), np.array([0, 0.45])
+_CENTRAL_SHIFT, _TAIL_SHIFT, _FAR_TAIL = 0.180625, 1.6, 5.0
 # Wichura's numerators and denominators, lowest power first.
 # fmt: off
 _CENTRAL = (
@@ -36,13 +37,15 @@ _FAR = (
 
 
 def _emit(function: ir.Function) -> None:
-    emitter, (numbers, count) = Emitter(function), function.args
+    emitter, (numbers, count, central) = Emitter(function), function.args
     m = emitter.math
+    low, high = (emitter.broadcast(emitter.read(central, end)) for end in (0, 1))
     with emitter.loop(0, count, WIDTH) as position:
         u = emitter.load(emitter.item(numbers, position))
         q, smaller = m.subtract(u, 0.5), m.minimum(u, m.subtract(1, u))
         r = m.intrinsic('sqrt', m.times(m.log(smaller), -1))
-        is_central, is_far = m.test(u, '<=', _CENTRAL_UP_TO), m.test(r, '>', _FAR_TAIL)
+        is_central = emitter.b.and_(m.test(u, '>=', low), m.test(u, '<=', high))
+        is_far = m.test(r, '>', _FAR_TAIL)
         x = m.subtract(r, m.where(is_far, _FAR_TAIL, _TAIL_SHIFT))
         x = m.where(is_central, m.subtract(_CENTRAL_SHIFT, m.times(q, q)), x)
         above, below = (
@@ -61,15 +64,16 @@ def _emit(function: ir.Function) -> None:
     emitter.b.ret_void()
 
 
-_quantiles = Routine([DOUBLES, INTEGER], _emit)
+_quantiles = Routine([DOUBLES, INTEGER, DOUBLES], _emit)
 
 
-def make_normal(numbers: Floats) -> None:
+def make_normal(numbers: Floats, exact: bool = False) -> None:
     """In place, for a contiguous vector."""
+    central = _CENTRAL_RANGE if exact else _BIOGEMES_CENTRAL_RANGE
     whole = len(numbers) // WIDTH * WIDTH
     if whole:
-        _quantiles(numbers, whole)
+        _quantiles(numbers, whole, central)
     if whole < len(numbers):
         rest = np.resize(numbers[whole:], WIDTH)
-        _quantiles(rest, WIDTH)
+        _quantiles(rest, WIDTH, central)
         numbers[whole:] = rest[: len(numbers) - whole]

@@ -61,6 +61,9 @@ class Rebased(Objective):
         # The error of a difference is least at the cube root of the scores' rounding.
         self._steps = np.cbrt(self.precision * np.abs(directions.T * scales).max(axis=1))
 
+    def draws(self, sample: Sample) -> int:
+        return self._original.draws(sample)
+
     def block_rows(self, sample: Sample, need: Need) -> int:
         return self._original.block_rows(sample, need)
 

@@ -12,7 +12,8 @@ from biogeme_star.sampling.schedules import Plan, Population, Progress, Schedule
 # All these were tuned on the models of benchmarks/run.py.
 # The first sample has at least this many units, this many for each parameter, and this share.
 _LEAST_UNITS, _UNITS_PER_PARAMETER, _LEAST_SHARE = 1000, 60, 1 / 40
-_LEAST_DRAWS, _SHARE_OF_DRAWS = 48, 1 / 8
+# The first steps take this many draws and this share of them. Hessians take the last share.
+_LEAST_DRAWS, _FIRST_SHARE_OF_DRAWS, _SHARE_OF_DRAWS = 48, 1 / 64, 1 / 8
 _GROWTH = 4
 # What resampling typically changes in a run.
 _HESSIANS_SAVED, _EXTRA_GRADIENTS = 5, 3
@@ -59,7 +60,7 @@ class Auto(Schedule):
         cost, all_draws = self._cost, self.population.number_of_draws
         shares = _UNITS_PER_PARAMETER * self._parameters, _LEAST_SHARE * self._units
         size = int(max(_LEAST_UNITS, *shares))
-        draws = int(max(_LEAST_DRAWS, _SHARE_OF_DRAWS * all_draws))
+        draws = int(max(_LEAST_DRAWS, _FIRST_SHARE_OF_DRAWS * all_draws))
         of_units = size / self._units if 2 * size <= self._units else 1
         hessians = _HESSIANS_SAVED * cost.hessian * self._units
         fewer_draws = 2 * draws <= all_draws and hessians * of_units > cost.other_draws
@@ -93,7 +94,13 @@ class Auto(Schedule):
 
     def _after(self, plan: Plan) -> Plan:
         """The stage that follows a sample which has no more to give."""
-        size = _GROWTH * len(plan.sample)
+        size, draws = (
+            _GROWTH * len(plan.sample),
+            int(_SHARE_OF_DRAWS * self.population.number_of_draws),
+        )
+        if plan.sample.draws and 2 * plan.sample.draws <= draws and not self._cost.other_draws:
+            more_draws = replace(plan.sample, draws=draws)
+            return Plan(more_draws, more_draws)
         # Another sample saves about one pass for a gradient, and costs a reduction and Hessians.
         spent = self._reduction_cost + 2 * self._cost.hessian * size / self._units
         if _GROWTH * size <= self._units and spent < 2 * self._cost.gradient:

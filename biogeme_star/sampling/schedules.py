@@ -43,6 +43,7 @@ class Population:
     build_reducer: Callable[[], Reducer]
     #: How many variables the reducer reads.
     features: int
+    #: Those of which a sample may take the first few. Matched points count as 1.
     number_of_draws: int
     rows_per_unit: float
 

@@ -32,7 +32,6 @@ class Evaluator:
         self.mean_weight = float(self.full.weights.mean())
         self.epochs = self.hessian_epochs = 0.0
         self.total_row_weight = population.rows_per_unit * float(self.full.weights.sum())
-        self._number_of_draws = population.number_of_draws
 
     def scales(self, curvature: Floats) -> Floats:
         """The parameters' scales, each at least a small part of that of its data.
@@ -42,11 +41,9 @@ class Evaluator:
         """
         return np.maximum(parameter_scales(curvature), self._least_scales)
 
-    def draws(self, sample: Sample) -> int:
-        return sample.draws or self._number_of_draws
-
     def __call__(self, point: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
-        share = len(sample) / len(self.full) * self.draws(sample) / self._number_of_draws
+        draws = self.objective.draws(sample) / self.objective.problem.number_of_draws
+        share = len(sample) / len(self.full) * draws
         self.epochs += share
         self.hessian_epochs += share * (Need.HESSIAN in need)
         return self.objective.evaluate(point, sample, need)

@@ -51,7 +51,7 @@ class Journal:
             width=plan.width,
             rows=len(plan.sample),
             hessian_rows=len(plan.hessian_sample),
-            draws=evaluator.draws(plan.sample),
+            draws=evaluator.objective.draws(plan.sample),
             log_likelihood=state.evaluation.value,
             relative_gradient=float(state.relative_gradient.max()),
             radius=region.radius / region.unit,

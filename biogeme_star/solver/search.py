@@ -4,13 +4,15 @@ That is holding parameters at first, confirming on the full data, leaving saddle
 signs, and following a parameter that runs away.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from biogeme_star.arrays import Floats, Mask
 from biogeme_star.kernels.base import Evaluation
+from biogeme_star.sampling.matched import Matched
 from biogeme_star.sampling.schedules import Schedule
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.journal import Journal, Observer
@@ -23,6 +25,8 @@ from biogeme_star.solver.saddle import escape, onto_bounds
 from biogeme_star.solver.state import State, States
 from biogeme_star.solver.stopping import StopRule
 from biogeme_star.solver.trust_region import TrustRegion
+
+_CUT_SHORT = (Status.INTERRUPTED, Status.MAX_ITERATIONS)
 
 
 class Search:
@@ -47,14 +51,43 @@ class Search:
 
         ``signs`` are groups of parameters that may change sign together to little effect.
         """
+        self._start, self._signs = start, signs
         self._journal.begin(start, at_start.value)
+        return self._solution(lambda: self._restrained(start, at_start, restraints))
+
+    def refined(self, solution: Solution, objective: Matched) -> Solution:
+        """Go on from a solution on matched points, until it holds for all the draws."""
         try:
-            state = self._restrained(start, at_start, restraints)
-            state, status = self._to_the_top(state, start, signs)
+            while solution.status not in _CUT_SHORT and objective.refine(solution.point):
+                solution = self._solution(partial(self._anew, solution.point))
+        except KeyboardInterrupt:
+            solution = replace(solution, status=Status.INTERRUPTED)
+        if solution.status not in _CUT_SHORT:
+            return solution
+        objective.use_all_draws()
+        return self._result(self._anew(solution.point), solution.status)
+
+    def _anew(self, point: Floats) -> State:
+        """The state after the objective has changed. Coarse points may have led astray."""
+        self._runaway.diverging[:] = False
+        for candidate in (point, self._start):
+            self._journal.begin(candidate, -np.inf)
+            state = self._confirmed(candidate)
+            if state.is_finite:
+                break
+        self._journal.begin(state.point, state.evaluation.value)
+        return state
+
+    def _solution(self, first_state: Callable[[], State]) -> Solution:
+        try:
+            state, status = self._to_the_top(first_state())
         except KeyboardInterrupt:
             status = Status.INTERRUPTED
-        if status in (Status.INTERRUPTED, Status.MAX_ITERATIONS):
+        if status in _CUT_SHORT:
             state = self._confirmed(self._journal.latest)
+        return self._result(state, status)
+
+    def _result(self, state: State, status: Status) -> Solution:
         return Solution(
             state.point,
             state.evaluation,
@@ -62,7 +95,7 @@ class Search:
             float(state.relative_gradient.max()),
             tuple(self._journal.iterations),
             self._evaluator.epochs,
-            self._runaway.diverging,
+            self._runaway.diverging.copy(),
         )
 
     def _restrained(self, start: Floats, at_start: Evaluation, restraints: Restraints) -> State:
@@ -88,10 +121,10 @@ class Search:
             state = relaxed(state if is_due(state) else self._loop.climb(state, is_due))
         return state
 
-    def _to_the_top(
-        self, state: State, start: Floats, signs: Sequence[Mask]
-    ) -> tuple[State, Status]:
+    def _to_the_top(self, state: State) -> tuple[State, Status]:
         while True:
+            if not state.is_finite:
+                return state, Status.STALLED
             state = self._loop.climb(state, self._runaway.is_suspected)
             if self._runaway.suspect is not None:
                 state = self._runaway.follow(state)
@@ -101,7 +134,7 @@ class Search:
                 return state, Status.MAX_ITERATIONS
             elif not state.is_exact or state.evaluation.bhhh is None:
                 state = self._confirmed(state.point, state.evaluation if state.is_exact else None)
-            elif (higher := self._higher_point(state, start, signs)) is None:
+            elif (higher := self._higher_point(state)) is None:
                 return state, Status.CONVERGED if self._stop.is_optimal(state) else Status.STALLED
             elif self._journal.is_full:
                 return state, Status.MAX_ITERATIONS
@@ -110,13 +143,13 @@ class Search:
                 state = self._states.fresh(higher, state.plan)
                 self._journal.record(state, True, self._region)
 
-    def _higher_point(self, state: State, start: Floats, signs: Sequence[Mask]) -> Floats | None:
+    def _higher_point(self, state: State) -> Floats | None:
         """A better point than this stationary one, to which no gradient leads."""
         evaluator, least = self._evaluator, self._stop.least_real_gain(state)
         attempts = (
             partial(escape, evaluator, state.point, state.evaluation, least),
             partial(onto_bounds, evaluator, state),
-            partial(better_mirror_image, evaluator, state, start, signs, least),
+            partial(better_mirror_image, evaluator, state, self._start, self._signs, least),
         )
         return next((point for attempt in attempts if (point := attempt()) is not None), None)
 

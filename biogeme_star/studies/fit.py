@@ -17,12 +17,12 @@ from biogeme_star.errors import DataError
 from biogeme_star.graph.roles import loadings, shape_parameters
 from biogeme_star.kernels.base import Evaluation, Need, Objective
 from biogeme_star.kernels.general import GeneralObjective
-from biogeme_star.kernels.rebased import Rebased, weak_directions
+from biogeme_star.kernels.rebased import Rebased
 from biogeme_star.kernels.selection import Selection
 from biogeme_star.sampling.auto import Auto
+from biogeme_star.sampling.matched import Ladder, Matched
 from biogeme_star.sampling.schedules import Population, Published, Schedule, Uniform
 from biogeme_star.sampling.units import problem_reducer
-from biogeme_star.solver.diagnosis import Diagnosis, diagnose
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.journal import Observer
 from biogeme_star.solver.records import Settings, Solution, Status
@@ -30,6 +30,7 @@ from biogeme_star.solver.restraints import Restraints, Roles
 from biogeme_star.solver.search import Search
 from biogeme_star.solver.start import is_possible, is_usable, usable_start
 from biogeme_star.studies.information import Information, information_at
+from biogeme_star.studies.outcome import Outcome, without_collinearity
 from biogeme_star.threads import single_threaded_blas
 
 
@@ -70,25 +71,6 @@ class Options:
     seed: int | None
 
 
-@dataclass(frozen=True, eq=False)
-class _Outcome:
-    """The end of a search, in the coordinates of its objective."""
-
-    objective: Objective
-    solution: Solution
-    diagnosis: Diagnosis
-
-    @classmethod
-    def of(cls, evaluator: Evaluator, solution: Solution) -> '_Outcome':
-        nothing = np.zeros_like(solution.diverging)
-        diagnosis = Diagnosis(nothing, solution.diverging, nothing)
-        if solution.status in (Status.CONVERGED, Status.STALLED):
-            diagnosis = diagnose(evaluator, solution.point, solution.evaluation)
-        if diagnosis.diverging.any():
-            solution = replace(solution, status=Status.DIVERGING)
-        return cls(evaluator.objective, solution, diagnosis)
-
-
 class Estimator:
     """Builds and compiles its objective once, on first use, however many fits follow."""
 
@@ -96,6 +78,7 @@ class Estimator:
         self.problem, self.options = problem, options
         self._lock = threading.Lock()
         self._selection: Selection | None = None
+        self._ladders: dict[Objective, Ladder] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Estimator, (self.problem, self.options)
@@ -107,6 +90,12 @@ class Estimator:
                 shortcuts = self.options.algorithm.evaluator == 'auto'
                 self._selection = Selection(self.problem, shortcuts, self.options.threads)
             return self._selection
+
+    def _ladder(self, objective: Objective) -> Ladder:
+        with self._lock:
+            if objective not in self._ladders:
+                self._ladders[objective] = Ladder(objective)
+            return self._ladders[objective]
 
     def among(self, names: set[str]) -> Mask:
         return np.array([name in names for name in self.problem.model.names])
@@ -175,15 +164,13 @@ class Estimator:
         objective.prepare(
             Need.HESSIAN if settings.second_derivatives == 'analytical' else Need.BHHH
         )
+        if self.options.algorithm.schedule == 'auto' and (ladder := self._ladder(objective)).sizes:
+            objective = Matched(ladder, population.full)
+            population = replace(population, number_of_draws=1)
         evaluator = Evaluator(objective, population, (model.lower, model.upper), problem.magnitudes)
-        point, there = usable_start(evaluator, start, model.initial)
-        if not is_usable(there):
-            raise self._undefined(objective, population.full, point)
         search = Search(evaluator, self._schedule(population, objective), settings, observer)
-        restraints = Restraints(point, model.lower, model.upper, self.roles)
-        signs = [] if keep_signs else self.roles.loadings
-        outcome = _Outcome.of(evaluator, search.run(point, there, restraints, signs))
-        outcome = self._refined(outcome, population, settings)
+        solution, initial_value = self._searched(evaluator, search, start, keep_signs)
+        outcome = without_collinearity(Outcome.of(evaluator, solution), population, settings)
 
         solution, diagnosis = outcome.solution, outcome.diagnosis
         if self.options.settings.second_derivatives == 'never':
@@ -197,8 +184,6 @@ class Estimator:
                 solution, point=rebased.basis @ solution.point, evaluation=evaluation
             )
             unidentified = rebased.support @ unidentified
-        if not np.array_equal(point, model.initial):
-            there = evaluator(model.initial, population.full)
         return Fit(
             solution=solution,
             information=information,
@@ -207,45 +192,30 @@ class Estimator:
             unidentified=tuple(compress(model.names, unidentified)),
             diverging=tuple(compress(model.names, diverging)),
             used_hessians=settings.newton,
-            initial_value=there.value,
+            initial_value=initial_value,
             seconds=time.perf_counter() - began,
         )
 
-    def _refined(self, outcome: _Outcome, population: Population, settings: Settings) -> _Outcome:
-        """The outcome, or a better one in coordinates without near collinearity."""
-        model, solution, full = self.problem.model, outcome.solution, population.full
-        point, bhhh = solution.point, solution.evaluation.bhhh
-        if solution.status not in (Status.CONVERGED, Status.STALLED) or bhhh is None:
-            return outcome
-        inside = (model.lower < point) & (point < model.upper) & ~outcome.diagnosis.inert
-        directions = weak_directions(outcome.objective, point, full, bhhh, inside)
-        if not directions.size:
-            return outcome
-        rebased = Rebased(
-            outcome.objective, directions, np.sqrt(bhhh.diagonal() / full.weights.sum())
-        )
-        # A bound is no longer one coordinate's own, so it is checked afterwards.
-        mixed = rebased.support[:, rebased.replaced].any(axis=1)
-        lower, upper = np.where(mixed, -np.inf, model.lower), np.where(mixed, np.inf, model.upper)
-        magnitudes = np.where(mixed, 0, self.problem.magnitudes)
-        evaluator = Evaluator(rebased, population, (lower, upper), magnitudes)
-        start = np.where(inside, np.linalg.solve(rebased.basis, point), point)
-        search = Search(
-            evaluator, Schedule(population), replace(settings, newton=True), lambda *_: None
-        )
-        free = Restraints(start, lower, upper, Roles(np.zeros_like(mixed), []))
-        refined = _Outcome.of(evaluator, search.run(start, evaluator(start, full), free, []))
-        if refined.solution.status is Status.INTERRUPTED:
-            return replace(outcome, solution=replace(solution, status=Status.INTERRUPTED))
-        found = rebased.basis @ refined.solution.point
-        within = ((model.lower <= found) & (found <= model.upper)).all()
-        if refined.solution.status is not Status.CONVERGED or not within:
-            return outcome
-        epochs = solution.epochs + evaluator.epochs
-        return replace(
-            refined,
-            solution=replace(refined.solution, iterations=solution.iterations, epochs=epochs),
-        )
+    def _searched(
+        self, evaluator: Evaluator, search: Search, start: Floats, keep_signs: bool
+    ) -> tuple[Solution, float]:
+        """The solution on all the draws, and the log likelihood at the model's initial values."""
+        model, objective = self.problem.model, evaluator.objective
+        point, there = usable_start(evaluator, start, model.initial)
+        if isinstance(objective, Matched) and not is_usable(there):
+            objective.use_all_draws()
+            point, there = usable_start(evaluator, start, model.initial)
+        if not is_usable(there):
+            raise self._undefined(objective, evaluator.full, point)
+        restraints = Restraints(point, model.lower, model.upper, self.roles)
+        solution = search.run(point, there, restraints, [] if keep_signs else self.roles.loadings)
+        if isinstance(objective, Matched):
+            solution = search.refined(solution, objective)
+            initial_value = objective.exact_value(model.initial)
+            return replace(solution, epochs=solution.epochs + objective.epochs), initial_value
+        if not np.array_equal(point, model.initial):
+            there = evaluator(model.initial, evaluator.full)
+        return solution, there.value
 
     def _undefined(self, objective: Objective, full: Sample, point: Floats) -> DataError:
         table = self.problem.table

@@ -5,7 +5,7 @@ alternative that is not available, is simply multiplied by 0, and so are its der
 """
 
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 # A level says what a value varies with. The rows of a unit differ only in a panel.
 SCALAR, UNIT, BY_ROW, BY_DRAW = 0, 1, 2, 4
@@ -20,6 +20,17 @@ _FLAT = frozenset({'less', 'less_equal', 'equal', 'truncate', 'max', 'max_draws'
 Value = int
 
 
+class Factors(NamedTuple):
+    """A product by level, so that a sum over an axis can leave some of it outside."""
+
+    number: float
+    #: Without draws.
+    fixed: Value
+    #: With draws, but the same in all the rows of a unit.
+    by_draw: Value
+    by_point: Value
+
+
 class Circuit:
     """Values in the order of their creation, so each comes after its arguments."""
 
@@ -30,8 +41,7 @@ class Circuit:
         self.levels: list[int] = []
         self.depends: list[int] = []
         self._known: dict[Hashable, Value] = {}
-        # Of a product: a number, a factor without draws, and one with them.
-        self._factors: dict[Value, tuple[float, Value, Value]] = {}
+        self._factors: dict[Value, Factors] = {}
         self.zero, self.one = self.constant(0), self.constant(1)
 
     def new(
@@ -70,34 +80,49 @@ class Circuit:
                 others.append(term)
         if total or not others:
             others.append(self.constant(total))
-        return others[0] if len(others) == 1 else self.apply('sum', *others)
+        if len(others) == 1:
+            return others[0]
+        if any(self.levels[term] == POINT for term in others):
+            parts = list(map(self.factors, others))
+            shared = parts[0].by_draw
+            if shared != self.one and all(part.by_draw == shared for part in parts):
+                rest = [self.product(part._replace(by_draw=self.one)) for part in parts]
+                return self.multiply(shared, self.add(rest))
+        return self.apply('sum', *others)
 
-    def factors(self, value: Value) -> tuple[float, Value, Value]:
-        if value in self._factors:
-            return self._factors[value]
-        if self.ops[value] == 'constant':
-            return self.payloads[value], self.one, self.one
-        return (1.0, self.one, value) if self.levels[value] & BY_DRAW else (1.0, value, self.one)
+    def factors(self, value: Value) -> Factors:
+        if value not in self._factors:
+            one, level = self.one, self.levels[value]
+            if self.ops[value] == 'constant':
+                return Factors(self.payloads[value], one, one, one)
+            by_level = (one, one, value) if level == POINT else (one, value, one)
+            self._factors[value] = Factors(
+                1.0, *(by_level if level & BY_DRAW else (value, one, one))
+            )
+        return self._factors[value]
 
     def _times(self, a: Value, b: Value) -> Value:
         if a == self.one or b == self.one:
             return a if b == self.one else b
         return self.apply('multiply', a, b) if a < b else self.apply('multiply', b, a)
 
+    def product(self, parts: Factors) -> Value:
+        number, fixed, by_draw, by_point = parts
+        fixed = fixed if number == 1 else self._times(self.constant(number), fixed)
+        product = self._times(fixed, self._times(by_draw, by_point))
+        if self.ops[product] == 'multiply':
+            self._factors.setdefault(product, parts)
+        return product
+
     def multiply(self, a: Value, b: Value) -> Value:
-        """The product, grouped so that what has no draws can be taken out of a sum over them."""
         if a == self.zero or b == self.zero:
             return self.zero
         if a == self.one or b == self.one:
             return a if b == self.one else b
-        number, fixed, random = self.factors(a)
-        other_number, other_fixed, other_random = self.factors(b)
-        number *= other_number
-        fixed, random = self._times(fixed, other_fixed), self._times(random, other_random)
-        product = self._times(self._times(self.constant(number), fixed), random)
-        if self.ops[product] == 'multiply':
-            self._factors.setdefault(product, (number, fixed, random))
-        return product
+        left, right = self.factors(a), self.factors(b)
+        return self.product(
+            Factors(left.number * right.number, *map(self._times, left[1:], right[1:]))
+        )
 
     def scale(self, number: float, value: Value) -> Value:
         return self.multiply(self.constant(number), value)
@@ -118,30 +143,33 @@ class Circuit:
         return self.new('input', (), level, depends, name)
 
     def sum_draws(self, value: Value) -> Value:
-        number, fixed, random = self.factors(value)
+        number, fixed, by_draw, by_point = self.factors(value)
+        random = self._times(by_draw, by_point)
         total = (
             self.input('draws', SCALAR) if random == self.one else self.apply('sum_draws', random)
         )
         return self.multiply(self.scale(number, fixed), total)
 
     def sum_rows(self, value: Value) -> Value:
-        """The sum over a unit's rows. Terms that differ by row only in a factor stay outside it."""
-        outside, inside = [], []
-        terms = [value]
+        """The sum over a unit's rows. What is the same in all of them stays outside it."""
+        if not self.levels[value] & BY_ROW:
+            return self.multiply(value, self.input('rows', UNIT))
+        number, fixed, by_draw, by_point = self.factors(value)
+        if by_draw != self.one or number != 1:
+            inside = self.product(Factors(1.0, fixed, self.one, by_point))
+            return self.multiply(self.scale(number, by_draw), self.sum_rows(inside))
+        terms, by_row, others = [value], [], []
         while terms:
             term = terms.pop()
-            number, fixed, random = self.factors(term)
-            if not self.levels[term] & BY_ROW:
-                outside.append(self.multiply(term, self.input('rows', UNIT)))
-            elif random != self.one and not self.levels[random] & BY_ROW:
-                outside.append(self.multiply(self.scale(number, random), self.sum_rows(fixed)))
-            elif self.ops[term] == 'sum' and self.levels[term] & BY_DRAW:
+            if self.ops[term] == 'sum' and self.levels[term] == POINT:
                 terms += self.args[term]
+            elif self.levels[term] & BY_DRAW and self.factors(term).by_point == self.one:
+                others.append(term)
             else:
-                inside.append(term)
-        if not outside:
+                by_row.append(term)
+        if not others:
             return self.apply('sum_rows', value)
-        return self.add([*outside, self.apply('sum_rows', self.add(inside))] if inside else outside)
+        return self.add([*map(self.sum_rows, others), self.sum_rows(self.add(by_row))])
 
     def reduce(self, value: Value, source: int, target: int) -> Value:
         """Sum a value that stands at the level ``source`` over the axes that ``target`` lacks."""

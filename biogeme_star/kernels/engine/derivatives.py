@@ -18,6 +18,7 @@ from biogeme_star.kernels.engine.calculus import Gradient, Gradients, partials, 
 from biogeme_star.kernels.engine.circuit import (
     BY_DRAW,
     PARAMETERS,
+    POINT,
     REDUCTIONS,
     UNIT,
     Circuit,
@@ -40,14 +41,19 @@ class OuterProduct:
 
 @dataclass
 class Curvature:
-    #: By two leaves, the lower first, and the level that the entry is to be summed over.
-    entries: dict[tuple[Value, Value, int], Value] = field(default_factory=dict)
+    #: Terms by two leaves, the lower first, and the level that they are to be summed over.
+    entries: dict[tuple[Value, Value, int], list[Value]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     products: list[OuterProduct] = field(default_factory=list)
 
 
 class Derivatives:
-    def __init__(self, circuit: Circuit, root: Value, indices: dict[Value, Gradient]) -> None:
-        self._circuit, self._root, self._indices = circuit, root, indices
+    def __init__(
+        self, circuit: Circuit, root: Value, indices: dict[Value, Gradient], rows: float
+    ) -> None:
+        """``rows`` is their mean number in a unit."""
+        self._circuit, self._root, self._indices, self._rows = circuit, root, indices, rows
         self._gradients = Gradients(circuit, PARAMETERS, indices)
         self._backwards = circuit.below([root], PARAMETERS)[::-1]
 
@@ -77,7 +83,6 @@ class Derivatives:
     @cached_property
     def curvature(self) -> Curvature:
         c, result = self._circuit, Curvature()
-        entries: dict[tuple[Value, Value, int], list[Value]] = defaultdict(list)
         # The weights of ∇value·∇valueᵀ. Down a chain of one-argument steps they add up.
         squares = defaultdict(list)
         for value in self._backwards:
@@ -88,7 +93,7 @@ class Derivatives:
                     if a == b:
                         squares[a].append(self._passed_down(weight, value, a))
                     else:
-                        self._add_product(level, weight, a, b, entries, result)
+                        self._add_product(level, weight, a, b, result)
             if value not in squares:
                 continue
             weight, pairs = c.add(squares.pop(value)), partials(c, value, PARAMETERS)
@@ -97,40 +102,53 @@ class Derivatives:
                 weight = c.multiply(c.multiply(weight, slope), slope)
                 squares[arg].append(self._passed_down(weight, value, arg))
             else:
-                self._add_product(level, weight, value, value, entries, result)
-        result.entries = {key: c.add(terms) for key, terms in entries.items()}
+                self._add_product(level, weight, value, value, result)
         return result
 
-    def _compact(self, value: Value) -> Gradient:
-        """The gradient for indices, or for their parameters if those are fewer."""
-        gradient = self._gradients[value]
-        parameters = {k for leaf in gradient for k in self._indices.get(leaf, (leaf,))}
-        return self._gradients.expanded(gradient) if len(parameters) < len(gradient) else gradient
+    def _size(self, gradient: Gradient, level: int) -> int:
+        """Its entries. In a panel, those that differ only by a draw are summed over rows as one."""
+        if level != POINT:
+            return len(gradient)
+        return len(
+            {(part.fixed, part.by_point) for part in map(self._circuit.factors, gradient.values())}
+        )
 
-    def _add_product(
-        self,
-        level: int,
-        weight: Value,
-        a: Value,
-        b: Value,
-        entries: dict[tuple[Value, Value, int], list[Value]],
-        result: Curvature,
-    ) -> None:
-        c = self._circuit
-        left = self._compact(a)
-        right = left if a == b else self._compact(b)
-        if len(left) * len(right) > _MOST_ENTRIES and min(len(left), len(right)) > 1:
+    def _compact(self, value: Value, level: int) -> Gradient:
+        """The gradient for indices, or for their parameters if that is smaller."""
+        gradient = self._gradients[value]
+        if self._indices.keys().isdisjoint(gradient):
+            return gradient
+        parameters = {k for leaf in gradient for k in self._indices.get(leaf, (leaf,))}
+        if level != POINT and len(parameters) >= len(gradient):
+            return gradient
+        expanded = self._gradients.expanded(gradient)
+        return expanded if self._size(expanded, level) < self._size(gradient, level) else gradient
+
+    def _rows_first(self, terms: list[tuple[Value, Value, Value]]) -> bool:
+        """Whether it is less work to sum these over the rows before the draws."""
+        if any(i in self._indices or j in self._indices for i, j, _ in terms):
+            return False
+        parts = [self._circuit.factors(term) for _, _, term in terms]
+        over_rows = len({(part.fixed, part.by_point) for part in parts})
+        over_draws = len({(part.by_draw, part.by_point) for part in parts})
+        return over_rows + 2 * len(terms) / self._rows < over_draws
+
+    def _add_product(self, level: int, weight: Value, a: Value, b: Value, into: Curvature) -> None:
+        c, left = self._circuit, self._compact(a, level)
+        right = left if a == b else self._compact(b, level)
+        sizes = self._size(left, level), self._size(right, level)
+        if sizes[0] * sizes[1] > _MOST_ENTRIES and min(sizes) > 1:
             left = self._gradients.expanded(left)
             right = left if a == b else self._gradients.expanded(right)
-            result.products.append(OuterProduct(level, weight, left, right))
+            into.products.append(OuterProduct(level, weight, left, right))
             return
-        target = level & ~BY_DRAW
+        terms = []
         for i, slope in left.items():
             weighted = c.multiply(weight, slope)
-            for j, other in right.items():
-                if a != b or i <= j:
-                    term = c.reduce(c.multiply(weighted, other), level, target)
-                    twice = a != b and i == j
-                    entries[min(i, j), max(i, j), target].append(
-                        c.scale(2, term) if twice else term
-                    )
+            terms += [(i, j, c.multiply(weighted, right[j])) for j in right if a != b or i <= j]
+        rows_first = level == POINT and self._rows_first(terms)
+        target = UNIT if rows_first else level & ~BY_DRAW
+        for i, j, term in terms:
+            total = c.sum_draws(c.sum_rows(term)) if rows_first else c.reduce(term, level, target)
+            twice = a != b and i == j
+            into.entries[min(i, j), max(i, j), target].append(c.scale(2, total) if twice else total)

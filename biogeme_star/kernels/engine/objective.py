@@ -28,15 +28,15 @@ class EngineObjective(Objective):
         super().__init__(problem, threads)
         in_background(interpreter.compiled, threads)
         translation = self._translation = Translation(problem)
+        rows = problem.table.rows / problem.table.units
         self._derivatives = Derivatives(
-            translation.circuit, translation.root, translation.index_gradients
+            translation.circuit, translation.root, translation.index_gradients, rows
         )
         self._inputs = Inputs(problem, translation, threads)
         self._gradient_pass = self._record(Curvature())
         self._hessian_pass = self._record(self._derivatives.curvature)
 
         full, columns = Sample.from_weights(problem.weights), len(self._inputs.design.columns)
-        rows = problem.table.rows / problem.table.units
         gradient, hessian = (
             _NANOSECONDS * self._effort(run.tape, full) + _DESIGN_NANOSECONDS * columns
             for run in (self._gradient_pass, self._hessian_pass)

@@ -49,7 +49,8 @@ class Pass:
         plain: dict[int, list[tuple[int, int, Value]]] = defaultdict(list)
         #: An index, another index or a parameter, whether it is an index, and the output.
         self.index_pairs: list[tuple[int, int, bool, int]] = []
-        for (i, j, level), entry in curvature.entries.items():
+        for (i, j, level), terms in curvature.entries.items():
+            entry = circuit.add(terms)
             if i in indices or j in indices:
                 i, j = (i, j) if i in indices else (j, i)
                 output = put(self.row_level, [entry]).start

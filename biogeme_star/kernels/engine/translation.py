@@ -1,5 +1,6 @@
 """Turn a model's graph into a circuit. Data and linear indices become its inputs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import reduce
 
@@ -186,7 +187,13 @@ class Translation:
         if len(linear) > 1 and max(map(self._level, linear.values())) == self.row_level:
             terms.append(self._index(linear))
             form = {factor: data for factor, data in form.items() if factor.op != 'parameter'}
-        terms += [c.multiply(self._value(data), self._value(x)) for x, data in form.items()]
+        # A random coefficient is put together once, for all its rows and alternatives.
+        by_data = defaultdict(list)
+        for factor, data in form.items():
+            by_data[data].append(self._value(factor))
+        terms += [
+            c.multiply(self._value(data), c.add(factors)) for data, factors in by_data.items()
+        ]
         return c.add(terms)
 
     def _index(self, linear: Mapping[str, Node]) -> Value:

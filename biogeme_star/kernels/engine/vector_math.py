@@ -24,8 +24,8 @@ _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 # Adding this rounds to a whole number, and leaves that in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 _MANTISSA_BITS, _BIAS = 52, 1023
-# The normal tail is a polynomial in (x - c) / (x + c). With this c, degree 20 is within 1e-15.
-_TAIL_CENTRE, _TAIL_DEGREE = 4.0, 22
+# The normal tail is a polynomial in (x - c) / (x + c). With this c, it is within 4e-15.
+_TAIL_CENTRE, _TAIL_DEGREE = 5.0, 20
 
 
 def _bits_of(number: float) -> int:

@@ -1,0 +1,67 @@
+"""The end of a search, with its diagnosis, and the same in better coordinates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from biogeme_star.kernels.base import Objective
+from biogeme_star.kernels.rebased import Rebased, weak_directions
+from biogeme_star.sampling.schedules import Population, Schedule
+from biogeme_star.solver.diagnosis import Diagnosis, diagnose
+from biogeme_star.solver.evaluator import Evaluator
+from biogeme_star.solver.records import Settings, Solution, Status
+from biogeme_star.solver.restraints import Restraints, Roles
+from biogeme_star.solver.search import Search
+
+_AT_REST = (Status.CONVERGED, Status.STALLED)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """In the coordinates of its objective."""
+
+    objective: Objective
+    solution: Solution
+    diagnosis: Diagnosis
+
+    @classmethod
+    def of(cls, evaluator: Evaluator, solution: Solution) -> 'Outcome':
+        nothing = np.zeros_like(solution.diverging)
+        diagnosis = Diagnosis(nothing, solution.diverging, nothing)
+        if solution.status in _AT_REST:
+            diagnosis = diagnose(evaluator, solution.point, solution.evaluation)
+        if diagnosis.diverging.any():
+            solution = replace(solution, status=Status.DIVERGING)
+        return cls(evaluator.objective, solution, diagnosis)
+
+
+def without_collinearity(outcome: Outcome, population: Population, settings: Settings) -> Outcome:
+    """The outcome or, if some variables are nearly collinear, one with all its digits."""
+    objective, solution, full = outcome.objective, outcome.solution, population.full
+    model, point, bhhh = objective.problem.model, solution.point, solution.evaluation.bhhh
+    if solution.status not in _AT_REST or bhhh is None:
+        return outcome
+    inside = (model.lower < point) & (point < model.upper) & ~outcome.diagnosis.inert
+    directions = weak_directions(objective, point, full, bhhh, inside)
+    if not directions.size:
+        return outcome
+    rebased = Rebased(objective, directions, np.sqrt(bhhh.diagonal() / full.weights.sum()))
+    # A bound is no longer one coordinate's own, so it is checked afterwards.
+    mixed = rebased.support[:, rebased.replaced].any(axis=1)
+    bounds = np.where(mixed, -np.inf, model.lower), np.where(mixed, np.inf, model.upper)
+    evaluator = Evaluator(rebased, population, bounds, objective.problem.magnitudes * ~mixed)
+    start = np.where(inside, np.linalg.solve(rebased.basis, point), point)
+    search = Search(
+        evaluator, Schedule(population), replace(settings, newton=True), lambda *_: None
+    )
+    free = Restraints(start, *bounds, Roles(np.zeros_like(mixed), []))
+    better = Outcome.of(evaluator, search.run(start, evaluator(start, full), free, []))
+    if better.solution.status is Status.INTERRUPTED:
+        return replace(outcome, solution=replace(solution, status=Status.INTERRUPTED))
+    found = rebased.basis @ better.solution.point
+    within = ((model.lower <= found) & (found <= model.upper)).all()
+    if better.solution.status is not Status.CONVERGED or not within:
+        return outcome
+    epochs = solution.epochs + evaluator.epochs
+    whole = replace(better.solution, iterations=solution.iterations, epochs=epochs)
+    return replace(better, solution=whole)
