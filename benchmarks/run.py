@@ -1,6 +1,6 @@
-"""Compare STAR with stock Biogeme, with its own 'full' schedule, and with other packages.
+"""Compare STAR with stock Biogeme, an earlier commit, its 'full' schedule, and other packages.
 
-Usage: python run.py [SUITE ...] [--repeats N] [--peers PYTHON]
+Usage: python run.py [SUITE ...] [--repeats N] [--peers PYTHON] [--baseline COMMIT]
 
 Every figure comes from a fresh process, and covers ``BIOGEME(...)`` to the return of the
 estimation, with compilation and standard errors. Run nothing else meanwhile.
@@ -9,12 +9,14 @@ estimation, with compilation and standard errors. Run nothing else meanwhile.
 import argparse
 import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from runner import (
     HERE,
     Outcome,
+    checked_out,
     in_fresh_process,
     median_run,
     print_header,
@@ -22,10 +24,13 @@ from runner import (
     print_machine,
 )
 
+ENGINE_CASES = ['regret', 'size_terms', 'wide_panel', 'best_worst', 'nested_panel', 'hybrid_panel']
+
 
 class Benchmark:
-    def __init__(self, repeats: int, peers: str | None, limit: float | None) -> None:
-        self.repeats, self.peers_python, self.limit = repeats, peers, limit
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.repeats, self.peers_python, self.limit = options.repeats, options.peers, options.limit
+        self.commit, self.cases = options.baseline, options.cases
 
     def medians(self, case: str, *methods: str) -> list[Outcome]:
         """Each method's run of median time. They take turns, so that a drift hits all alike."""
@@ -96,11 +101,59 @@ class Benchmark:
             )
 
     def mixed(self) -> None:
-        with tempfile.TemporaryDirectory() as empty:
-            first = in_fresh_process('measure', 'mixed', 'auto', NUMBA_CACHE_DIR=empty)
-        print(f'\nFirst-ever run of mixed: {first["seconds"]:.1f} s, {first["peak_gb"]:.2f} GB')
-        in_fresh_process('measure', 'swissmetro_panel', 'auto')
         self.against_stock(['mixed', 'swissmetro_panel'])
+
+    def engine(self) -> None:
+        self.against_stock(self.cases or ENGINE_CASES)
+
+    def growth(self) -> None:
+        print_header('Model', 'Ten times the', 'Before, s', 'After, s', 'Ratio', 'GB', 'Converged')
+        for case, what in (
+            ('size_terms', 'alternatives'),
+            ('hybrid_panel', 'indicators'),
+            ('wide_panel', 'tasks'),
+        ):
+            (small,), (large,) = self.medians(case, 'auto'), self.medians(f'{case}_x10', 'auto')
+            times = [f'{run["seconds"]:.2f}' for run in (small, large)]
+            ratio, memory = f'{large["seconds"] / small["seconds"]:.1f}', f'{large["peak_gb"]:.2f}'
+            print_line(case, what, *times, ratio, memory, large['converged'])
+
+    def baseline(self) -> None:
+        """A baseline that takes over ten seconds is run once."""
+        print_header(
+            'Model',
+            f'{self.commit}, s',
+            'Now, s',
+            'Speed-up',
+            'Its GB',
+            'Now, GB',
+            'Log likelihood gained',
+        )
+        with checked_out(self.commit) as environment:
+            # So that a cache of compiled kernels, if the commit has one, is warm.
+            in_fresh_process('measure', 'swissmetro_panel', 'auto', **environment)
+            for case in self.cases or [*ENGINE_CASES, 'nested', 'cross_nested', 'box_cox']:
+                theirs, ours = [], []
+                for _ in range(self.repeats):
+                    if not theirs or theirs[0]['seconds'] < 10:
+                        theirs.append(in_fresh_process('measure', case, 'auto', **environment))
+                    ours.append(in_fresh_process('measure', case, 'auto'))
+                print_line(Path(case).stem, *_beside(median_run(theirs), median_run(ours)))
+
+    def draws(self) -> None:
+        print_header(
+            'Model',
+            "'full', s",
+            "'auto', s",
+            'Ratio',
+            'GB',
+            'Gap in log likelihood',
+            'In errors, relative',
+        )
+        for case in self.cases or ['one_variable_panel', 'tastes_1', 'tastes_3', 'tastes_12']:
+            full, (auto,) = in_fresh_process('measure', case, 'full'), self.medians(case, 'auto')
+            errors = np.abs(np.divide(auto['robust_std_err'], full['robust_std_err']) - 1).max()
+            print_line(Path(case).stem, *_schedules(full, auto), f'{errors:.0e}')
 
     def workflow(self) -> None:
         self.against_stock(['bootstrap', 'catalog'])
@@ -115,15 +168,7 @@ class Benchmark:
         for cases, suffix in ((tuned, ''), (general, ':biogeme')):
             for case in cases.split():
                 full, auto = self.medians(case, f'full{suffix}', f'auto{suffix}')
-                print_line(
-                    case,
-                    auto['path'],
-                    f'{full["seconds"]:.2f}',
-                    f'{auto["seconds"]:.2f}',
-                    f'{auto["seconds"] / full["seconds"]:.2f}',
-                    f'{auto["peak_gb"]:.2f}',
-                    f'{abs(auto["log_likelihood"] - full["log_likelihood"]):.0e}',
-                )
+                print_line(case, auto['path'], *_schedules(full, auto))
 
     def peers(self) -> None:
         if self.peers_python is None:
@@ -166,6 +211,12 @@ class Benchmark:
                     print_line(case, package, *_beside(theirs, ours))
 
 
+def _schedules(full: Outcome, auto: Outcome) -> list[str]:
+    figures = full['seconds'], auto['seconds'], auto['seconds'] / full['seconds'], auto['peak_gb']
+    gap = abs(auto['log_likelihood'] - full['log_likelihood'])
+    return [*(f'{figure:.2f}' for figure in figures), f'{gap:.0e}']
+
+
 def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
     time, memory = f'{ours["seconds"]:.2f}', f'{ours["peak_gb"]:.2f}'
     if 'unfinished' in theirs:
@@ -174,7 +225,7 @@ def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
     return [
         f'{theirs["seconds"]:.1f}',
         time,
-        f'{theirs["seconds"] / ours["seconds"]:.0f}',
+        f'{theirs["seconds"] / ours["seconds"]:.3g}',
         f'{theirs["peak_gb"]:.1f}',
         memory,
         f'{ours["log_likelihood"] - theirs["log_likelihood"]:.1e}',
@@ -183,7 +234,8 @@ def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
 
 SUITES: dict[str, Callable[[Benchmark], None]] = {
     name: getattr(Benchmark, name)
-    for name in ('logit', 'nonlinear', 'scale', 'mixed', 'workflow', 'schedules', 'peers')
+    for name in vars(Benchmark)
+    if name not in ('medians', 'against_stock') and not name.startswith('_')
 }
 
 if __name__ == '__main__':
@@ -196,9 +248,11 @@ if __name__ == '__main__':
     parser.add_argument(
         '--limit', type=float, help='seconds after which Biogeme or a peer is stopped'
     )
+    parser.add_argument('--baseline', default='e6204be', help='the commit for the suite baseline')
+    parser.add_argument('--cases', nargs='+', help='other cases for engine, baseline or draws')
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f'unknown suite {unknown.pop()}: choose from {", ".join(SUITES)}')
     print_machine()
     for suite in options.suites or ['logit']:
-        SUITES[suite](Benchmark(options.repeats, options.peers, options.limit))
+        SUITES[suite](Benchmark(options))

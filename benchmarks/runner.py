@@ -5,7 +5,9 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,6 +40,17 @@ def in_fresh_process(
         raise SystemExit(f'{" ".join(command)} failed:\n{run.stderr[-2000:]}')
     outcome: Outcome = json.loads(run.stdout.splitlines()[-1])
     return outcome
+
+
+@contextmanager
+def checked_out(commit: str) -> Iterator[dict[str, str]]:
+    """The environment in which a process imports the package as it was at that commit."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(
+            ['git', 'archive', commit, 'biogeme_star'], cwd=HERE.parent
+        )
+        subprocess.run(['tar', '-x', '-C', folder], input=archive, check=True)
+        yield {'PYTHONPATH': folder}
 
 
 def median_run(runs: Sequence[Outcome]) -> Outcome:

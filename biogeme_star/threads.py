@@ -23,6 +23,17 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix='star')
 
 
+def once(function: Callable[[], Result]) -> Callable[[], Result]:
+    """A cache for which a second thread waits, rather than do the work again."""
+    lock, cached = threading.Lock(), cache(function)
+
+    def result() -> Result:
+        with lock:
+            return cached()
+
+    return result
+
+
 def in_background(function: Callable[[], Any], threads: int) -> None:
     """Start work whose result is cached: whoever needs it first then finds it done."""
     _pool(threads).submit(function)

@@ -92,8 +92,4 @@ def assert_matches_biogeme(build, path, seed=0, evaluators=('auto', 'biogeme')):
             pairs.append((found.bhhh, expected.bhhh))
         for ours, theirs in pairs:
             assert np.isfinite(ours).all()
-            # Before 3.3.4, a nest with nothing available makes some of Biogeme's derivatives NaN.
-            known = np.isfinite(theirs) | (Version('3.3.4') <= BIOGEME_VERSION)
-            assert known.mean() > 0.5
-            theirs = np.asarray(theirs)[known]
-            assert_allclose(ours[known], theirs, rtol=1e-7, atol=1e-9 * np.abs(theirs).max())
+            assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9 * np.abs(theirs).max())

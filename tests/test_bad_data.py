@@ -242,6 +242,7 @@ def test_no_rows_no_parameter_and_stray_draws(frame):
         star(logit_model(frame, loglogit(utilities(beta('b', 0, 1, -1)))))
 
 
+@pytest.mark.versions
 def test_names_with_markup_stay_text(frame):
     name, column = 'b <i>time</i> & more', 'a <b> c'
     linear = utilities(beta(name))

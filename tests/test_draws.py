@@ -50,6 +50,7 @@ def test_draws_are_biogemes_own_stored_or_streamed(kind, in_memory, shape, monke
         assert_allclose(ours, expected[units, :count], rtol=1e-9, atol=1e-13)
 
 
+@pytest.mark.versions
 def test_the_normal_quantile_is_biogemes_in_its_far_tails_too():
     uniform = np.concatenate(
         [[0, 0.45, 0.5, 1], np.geomspace(1e-16, 1, 99), 1 - np.geomspace(1e-16, 1, 99)]
@@ -84,6 +85,7 @@ def test_what_follows_has_biogemes_draws_whatever_came_before(before):
     assert found[2] == expected[2]
 
 
+@pytest.mark.versions
 def test_a_fresh_object_validates_on_biogemes_folds_and_draws():
     results = star(pseudo_random_model())
     found = pseudo_random_model().validate(results, slices=2, algorithm=star_newton)

@@ -109,6 +109,7 @@ def test_swissmetro_agrees_with_stock_biogeme(swissmetro_frame, kind, path):
             assert getattr(found, name) == getattr(expected, name), name
 
 
+@pytest.mark.versions
 def test_reports_are_written_and_the_yaml_loads_in_biogeme():
     model = logit_model(generate_html=True, generate_yaml=True)
     model.calculate_null_loglikelihood({1: 1, 2: 1, 3: 1})
@@ -125,6 +126,7 @@ def test_reports_are_written_and_the_yaml_loads_in_biogeme():
         history(loaded)
 
 
+@pytest.mark.versions
 def test_the_users_objects_stay_usable():
     frame = trips()
     formula = loglogit(utilities())
@@ -151,6 +153,7 @@ def test_a_second_estimation_sees_changed_data():
     assert_same_optimum(star(model), star(logit_model(trips().eval('time1 = 2 * time1'))))
 
 
+@pytest.mark.versions
 def test_bounds_fixed_parameters_and_weights_agree_with_stock():
     def build():
         linear = utilities(beta('b_time', -0.1, -0.5, 0), Beta('b_cost', -0.7, None, None, 1))
@@ -203,6 +206,7 @@ def test_the_seed_decides_the_samples():
     assert sizes(None, 3) != sizes(None, 4)
 
 
+@pytest.mark.versions
 def test_a_foreign_algorithm_is_left_to_biogeme():
     if Version('3.3.3') > BIOGEME_VERSION:
         with pytest.raises(BiogemeError, match='deprecated'):

@@ -122,6 +122,7 @@ def test_a_bound_makes_a_diverging_parameter_an_ordinary_one():
 
 
 @pytest.mark.parametrize('safe', [False, True])
+@pytest.mark.versions
 def test_a_runaway_nest_parameter_is_named(safe):
     if safe and Version('3.3.4') > BIOGEME_VERSION:
         pytest.skip('safe mode flattens the logs in a nest, which gives mu a finite optimum')

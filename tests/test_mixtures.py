@@ -212,6 +212,7 @@ def test_draws_that_cannot_fit_are_refused_with_the_number_that_would(monkeypatc
 
 
 @pytest.mark.parametrize('panel', [False, True])
+@pytest.mark.versions
 def test_simulate_afterwards_uses_the_draws_of_the_estimation(panel):
     kernel = logit(normal_time(kind='NORMAL'))
     formula = log(MonteCarlo(PanelLikelihoodTrajectory(kernel) if panel else kernel))

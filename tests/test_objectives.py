@@ -24,6 +24,7 @@ from cases.families import (
     trips,
     utilities,
 )
+from cases.hostile import nested
 from helpers import (
     ENGINE,
     GENERAL,
@@ -44,8 +45,13 @@ from biogeme_star.kernels.base import Evaluation
 from biogeme_star.kernels.general import GeneralObjective
 from biogeme_star.kernels.logit import LogitObjective
 
+# Biogeme builds these in different ways from one version to the next.
+CHANGING = {'nested', 'cross_nested', 'ordered', 'box_cox', 'panel'}
 
-@pytest.mark.parametrize('family', FAMILIES)
+
+@pytest.mark.parametrize(
+    'family', [pytest.param(f, marks=[pytest.mark.versions] * (f in CHANGING)) for f in FAMILIES]
+)
 def test_family_matches_biogeme(family):
     assert_matches_biogeme(lambda: random_model(family, 1, rows=150), FAMILIES[family].path)
 
@@ -113,6 +119,7 @@ def test_random_expression_trees_match_biogeme(seed):
     assert_matches_biogeme(build, ENGINE, seed, ['auto', 'biogeme'][: 1 + (seed < 4)])
 
 
+@pytest.mark.versions
 def test_derive_by_a_variable():
     def build():
         slope = ex.Derive(beta('b_log') * ex.log(Variable('time1')), 'time1')
@@ -124,6 +131,7 @@ def test_derive_by_a_variable():
 
 @pytest.mark.skipif(not hasattr(ex, 'LogSampledLogit'), reason='Biogeme before 3.3.4')
 @pytest.mark.parametrize('kind', ['logit', 'nested', 'cross_nested', 'weighted_sum', 'sparse'])
+@pytest.mark.versions
 def test_sampled_and_sparse_classes(kind):
     def build():
         linear = {mode - 1: value for mode, value in utilities().items()}
@@ -175,6 +183,7 @@ def test_a_users_own_expression_class_keeps_its_formula():
     assert 'Halved' in star(build()).optimization_messages['Reason for the general path']
 
 
+@pytest.mark.versions
 def test_availabilities_pair_with_utilities_by_key():
     reversed_keys = dict(reversed(availabilities().items()))
     found = star(logit_model(formula=models.loglogit(utilities(), reversed_keys, CHOICE)))
@@ -249,3 +258,17 @@ def test_a_utility_of_2000_terms():
     results = star(logit_model(trips(300), loglogit(plain)))
     assert path_of(results) == 'logit kernel'
     assert_same_optimum(results, star(logit_model(trips(300))))
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize('evaluator', ['auto', 'biogeme'])
+def test_a_nest_with_nothing_available_drops_out(evaluator):
+    frame = trips(600, nest=1.5)
+    has_a_choice = frame['av2'] + frame['av3'] > 0
+    found, expected = (
+        star(logit_model(rows, nested(utilities())), evaluator=evaluator)
+        for rows in (frame, frame[has_a_choice])
+    )
+    assert not has_a_choice.all()
+    assert (path_of(found) == GENERAL) == (evaluator == 'biogeme')
+    assert_same_optimum(found, expected, 1e-4)

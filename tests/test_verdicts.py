@@ -104,9 +104,7 @@ def test_an_outlier_in_class_membership_does_not_overflow(panel, evaluator):
         models.logit(member, None, c) * kernel(utilities(cost=beta(f'b_cost{c}', -0.5 - c)))
         for c in member
     ]
-    results = star(
-        logit_model(frame, log(sum(classes)), panel=panel), evaluator=evaluator, starts=1
-    )
+    results = star(logit_model(frame, log(sum(classes)), panel=panel), evaluator=evaluator)
     assert results.algorithm_has_converged
     assert 400 * abs(results.get_beta_values()['m1']) > 710
 

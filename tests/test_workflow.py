@@ -45,6 +45,7 @@ def test_enable_can_be_undone():
         biogeme_star.enable('scipy')
 
 
+@pytest.mark.versions
 def test_the_name_works_in_the_constructor_and_in_the_toml_file(calls):
     blocks = calls(LogitObjective, 'evaluate_block')
     assert (
@@ -72,6 +73,7 @@ def test_quick_estimate(family):
 
 
 @pytest.mark.skipif(Version('3.3.3') > BIOGEME_VERSION, reason='no estimate_or_load')
+@pytest.mark.versions
 def test_estimate_or_load(calls):
     model = logit_model(weight='w', generate_yaml=True)
     first = model.estimate_or_load(algorithm=star_newton)
@@ -90,6 +92,7 @@ def test_estimate_or_load(calls):
         ('estimate_or_load', 'yaml_file_name', 'model.yaml'),
     ],
 )
+@pytest.mark.versions
 def test_reloaded_results_keep_their_errors_whatever_the_units(method, option, value, calls):
     if not hasattr(BIOGEME, method) or option not in signature(getattr(BIOGEME, method)).parameters:
         pytest.skip(f'this Biogeme has no {method}({option}=)')
@@ -206,6 +209,7 @@ def weighted_entry(configuration):
     return logit_model(formula=flat.log_like, weight='w').estimate()
 
 
+@pytest.mark.versions
 def test_estimate_catalog_agrees_with_stock():
     found = catalog_model(generate_yaml=True).estimate_catalog(algorithm=star_newton)
     assert len(list(Path().glob('model_*.yaml'))) == 4
@@ -242,6 +246,7 @@ def test_the_assisted_search_uses_star_and_stays_weighted(monkeypatch):
         )
 
 
+@pytest.mark.versions
 def test_mdcev_agrees_with_stock():
     def estimate(**options):
         rng = np.random.default_rng(0)
@@ -287,6 +292,7 @@ def test_ctrl_c_gives_back_the_best_point_so_far(monkeypatch):
     assert not EstimationResults.from_yaml_file(filename=model.yaml_filename).convergence
 
 
+@pytest.mark.versions
 def test_ctrl_c_in_a_bootstrap_keeps_the_estimates_and_the_finished_replicates(monkeypatch):
     interrupt_at(monkeypatch, 20)
     results = bootstrapped(logit_model(bootstrap_samples=50, number_of_jobs=1))

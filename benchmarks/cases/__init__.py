@@ -29,6 +29,7 @@ CASES: dict[str, Callable[[], Case]] = {
     'catalog': london.catalog,
     'swissmetro': swissmetro.logit,
     'swissmetro_panel': swissmetro.panel,
+    'one_variable_panel': swissmetro.one_variable_panel,
     'nested_panel': swissmetro.nested_panel,
     'wide_panel': swissmetro.wide_panel,
     'wide_panel_x10': partial(swissmetro.wide_panel, tasks=90),

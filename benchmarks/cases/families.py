@@ -118,7 +118,9 @@ def varied_utilities(rng: np.random.Generator) -> Utilities:
 def _nested(rng: np.random.Generator) -> Expression:
     nest = OneNestForNestedLogit(beta('mu', 1, 1, 10), [2, 3])
     nests = NestsForNestedLogit(list(MODES), (nest, OneNestForNestedLogit(1.0, [1])))
-    return models.lognested(varied_utilities(rng), availabilities(), nests, CHOICE)
+    # Up to 3.3.4, an empty nest makes Biogeme's own likelihood NaN.
+    available = availabilities() | {2: 1}
+    return models.lognested(varied_utilities(rng), available, nests, CHOICE)
 
 
 def _cross_nested(rng: np.random.Generator) -> Expression:
@@ -126,7 +128,7 @@ def _cross_nested(rng: np.random.Generator) -> Expression:
     first = OneNestForCrossNestedLogit(beta('mu_a', 1.2, 1, 5), {1: 1, 2: alpha})
     second = OneNestForCrossNestedLogit(beta('mu_b', 1.2, 1, 5), {2: 1 - alpha, 3: 1})
     nests = NestsForCrossNestedLogit(list(MODES), (first, second))
-    # All available: before 3.3.4, an empty nest makes Biogeme's own gradient NaN.
+    # All available: up to 3.3.4, an empty nest makes Biogeme's own likelihood NaN.
     return models.logcnl(utilities(), None, nests, CHOICE)
 
 

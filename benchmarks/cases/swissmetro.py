@@ -60,6 +60,12 @@ def panel() -> Case:
     return _mixed_panel(_frame(), models.logit(*choice), 1000)
 
 
+def one_variable_panel() -> Case:
+    """Nine choices say much about a person's value of time, so the integrand is sharp."""
+    choice = swissmetro_choice(normal('time', 2), beta('b_cost'))
+    return _mixed_panel(_frame(), models.logit(*choice), 10_000)
+
+
 def nested_panel() -> Case:
     utilities, available, choice = swissmetro_choice(normal('time', 2), normal('cost', 3))
     nests = NestsForNestedLogit([1, 2, 3], (OneNestForNestedLogit(beta('mu', 1, 1, 10), [1, 3]),))

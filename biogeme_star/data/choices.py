@@ -42,6 +42,8 @@ def _zeros(table: Table) -> Callable[[Node, bool], Mask]:
     @cache
     def is_zero(node: Node, in_logs: bool) -> Mask:
         args = node.args
+        if in_logs and node.kinds.isdisjoint({'log', *graph.CHOICE_MODELS}):
+            return _any([])
         if node.op in graph.CHOICE_MODELS and in_logs and args[0].is_data:
             return _unknown(node, table) | _unavailable(node, table)
         if node.is_data:
@@ -53,8 +55,8 @@ def _zeros(table: Table) -> Callable[[Node, bool], Mask]:
         if node.op == 'product' and not in_logs:
             return _any(is_zero(arg, False) for arg in args)
         if node.op == 'product' and len(others := [a for a in args if not a.is_data]) == 1:
-            factor = table.values_of(graph.multiply(*(arg for arg in args if arg.is_data)))
-            return is_zero(others[0], True) & (factor > 0)
+            factor, zero = graph.multiply(*(a for a in args if a.is_data)), is_zero(others[0], True)
+            return zero & (table.values_of(factor) > 0) if zero.any() else zero
         if node.op in ('when', 'select') and args[0].is_data:
             cases = [(table.values_of(test) != 0, term) for test, term in graph.branches(node)]
             zero = _any(taken & is_zero(term, in_logs) for taken, term in cases)
@@ -75,7 +77,7 @@ def without_empty_alternatives(cells: Cells) -> Cells:
     def change(node: Node) -> Node:
         available = list(graph.availabilities(node))
         for j, utility in enumerate(graph.utilities(node)):
-            if 'log' in utility.kinds and (empty := is_zero(utility, True)).any():
+            if (empty := is_zero(utility, True)).any():
                 name = f'alternative {len(columns)} is not empty'
                 columns[name] = np.broadcast_to(~empty, cells.table.rows).astype(np.float64)
                 available[j] = graph.when(graph.column(name), available[j])

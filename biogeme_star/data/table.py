@@ -17,8 +17,8 @@ from biogeme_star.graph import Node
 from biogeme_star.graph.numeric import Program
 from biogeme_star.threads import map_in_threads
 
-# On fewer rows, a call to NumPy costs more than its arithmetic.
-_LEAST_BLOCK_ROWS = 8192
+# About this many intermediate arrays are alive at once while data nodes are worked out.
+_LIVE_ARRAYS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,20 +100,23 @@ class Table:
     def with_columns(self, columns: dict[str, Floats]) -> Table:
         return replace(self, columns=self.columns | columns)
 
+    def _columns_of(self, program: Program, rows: slice | Integers) -> dict[Node, Floats]:
+        return {node: self.columns[node.payload][rows] for node in program.columns}
+
     def on_rows(self, program: Program, rows: slice | Integers) -> list[Any]:
-        return program({node: self.columns[node.payload][rows] for node in program.columns})
+        return program(self._columns_of(program, rows))
 
     def tabulate(self, nodes: Sequence[Node], threads: int = 1) -> Floats:
         """Data nodes on every row, as an array of shape (nodes, rows)."""
         program, result = Program(nodes), np.empty((len(nodes), self.rows))
-        size = max(rows_in_block(len(program)), _LEAST_BLOCK_ROWS)
+        size = rows_in_block(_LIVE_ARRAYS)
 
         def fill(start: int) -> None:
             rows = slice(start, start + size)
-            for target, values in zip(result, self.on_rows(program, rows), strict=True):
-                target[rows] = values
+            for position, values in program.results(self._columns_of(program, rows)):
+                result[position, rows] = values
 
-        list(map_in_threads(fill, range(0, self.rows, size), threads))
+        list(map_in_threads(fill, range(0, self.rows if nodes else 0, size), threads))
         return result
 
     def values_of(self, node: Node) -> Floats:

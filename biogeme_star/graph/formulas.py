@@ -45,6 +45,11 @@ def _box_cox(node: Node) -> Node:
     return multiply(logarithm, _relative_exp(multiply(power, logarithm)))
 
 
+def _whole(utilities: Sequence[Node]) -> list[Node]:
+    """Each is worked out once, and not term by term in every sum that it enters."""
+    return [node if node.is_data else Node('whole', (node,)) for node in utilities]
+
+
 def _chosen(node: Node) -> list[Node]:
     """For each alternative, whether it is chosen and available."""
     choice = node.args[0]
@@ -70,14 +75,14 @@ def _if_possible(chosen: Sequence[Node], log_probability: Node) -> Node:
 
 
 def _logit(node: Node) -> Node:
-    chosen, utilities = _chosen(node), graph.utilities(node)
+    chosen, utilities = _chosen(node), _whole(graph.utilities(node))
     own = add(*map(when, chosen, utilities))
     return _if_possible(chosen, subtract(own, log_sum_exp(_offered(node), utilities)))
 
 
 def _mev(node: Node) -> Node:
     """Nested and cross-nested logit: P(i) = Σ_m P(i | m)·P(m)."""
-    chosen, offered, utilities = _chosen(node), _offered(node), graph.utilities(node)
+    chosen, offered, utilities = _chosen(node), _offered(node), _whole(graph.utilities(node))
     scale = ONE if node.payload.scale is None else node.args[node.payload.scale]
     own = add(*map(when, chosen, utilities))
 

@@ -1,7 +1,8 @@
 """Evaluate data expressions with NumPy, operation by operation in the written order."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -19,6 +20,7 @@ def _indicator(test: Callable[..., Any]) -> Callable[..., Any]:
 _RULES: dict[str, Callable[..., Any]] = {
     'sum': lambda *values: reduce(operator.add, values),
     'product': lambda *values: reduce(operator.mul, values),
+    'whole': lambda x: x,
     'divide': np.divide,
     'exp': np.exp,
     'expm1': np.expm1,
@@ -87,19 +89,30 @@ class Program:
         order = postorder(outputs, lambda node: node not in given)
         self.outputs = outputs
         self.columns = [node for node in order if node.op == 'column' and node not in given]
-        self._steps = [
-            (node, _rule(node))
-            for node in order
-            if node not in given and (node.args or node.op == 'constant')
-        ]
+        last_use = {arg: node for node in order if node not in given for arg in node.args}
+        positions = defaultdict(list)
+        for position, node in enumerate(outputs):
+            positions[node].append(position)
+        self._steps = []
+        for node in order:
+            args = () if node in given else node.args
+            rule = _rule(node) if args or node.op == 'constant' else None
+            spent = [arg for arg in {*args, node} if last_use.get(arg, node) is node]
+            self._steps.append((node, rule, positions.get(node, []), spent))
 
-    def __len__(self) -> int:
-        return len(self._steps)
+    def results(self, known: Mapping[Node, Any]) -> Iterator[tuple[int, Any]]:
+        """Each output after its position, as soon as it is ready. Few arrays are alive at once."""
+        values = dict(known)
+        for node, rule, positions, spent in self._steps:
+            if rule is not None:
+                values[node] = rule(*[values[arg] for arg in node.args])
+            for position in positions:
+                yield position, values[node]
+            for arg in spent:
+                del values[arg]
 
     def __call__(self, known: Mapping[Node, Any]) -> list[Any]:
         """The outputs, each a scalar or an array that broadcasts with the known values."""
-        values = dict(known)
         with np.errstate(all='ignore'):
-            for node, rule in self._steps:
-                values[node] = rule(*[values[arg] for arg in node.args])
-        return [values[node] for node in self.outputs]
+            results = dict(self.results(known))
+        return [results[position] for position in range(len(results))]

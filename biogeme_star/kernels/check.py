@@ -55,16 +55,19 @@ class SpotCheck:
         units = np.unique(units[np.linspace(0, len(units) - 1, _UNITS).astype(np.intp)])
         weights = np.random.default_rng(0).uniform(0.5, 1.5, len(units))
         self._sample = Sample(units, weights, min(_DRAWS, problem.number_of_draws))
-        in_background(partial(self._reference, problem.model.initial), threads)
+        compiler = self._compilations.compiler(self._values, self._batch(problem.model.initial))
+        in_background(compiler, threads)
 
     def _values(self, batch: Batch) -> jax.Array:
         return jax.vmap(partial(self._formula, []))(batch)
 
-    def _reference(self, theta: Floats) -> Floats:
+    def _batch(self, theta: Floats) -> Batch:
         sample = self._sample
         length = int(self._problem.table.lengths[sample.units].max())
-        batch = self._formula.batch(theta, sample, len(sample), length)
-        return np.asarray(self._compilations.call(self._values, batch), dtype=np.float64)
+        return self._formula.batch(theta, sample, len(sample), length)
+
+    def _reference(self, theta: Floats) -> Floats:
+        return np.asarray(self._compilations.call(self._values, self._batch(theta)), np.float64)
 
     def mismatch(self, objective: Objective, theta: Floats) -> str | None:
         """What is wrong at or near ``theta``, if anything is."""
@@ -82,7 +85,9 @@ class SpotCheck:
         nearby = theta + 0.1 * typical * rng.uniform(-1, 1, len(theta))
         if not all(self._has_values(objective, point) for point in (theta, nearby)):
             return 'value'
-        return self._wrong_derivative(objective, nearby, typical, rng.choice([-1, 1], len(theta)))
+        return self._wrong_derivative(
+            objective, nearby, typical, rng.choice([-1.0, 1.0], len(theta))
+        )
 
     def _has_values(self, objective: Objective, point: Floats) -> bool:
         expected, found = self._reference(point), objective.values(point, self._sample)

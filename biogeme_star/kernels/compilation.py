@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import jax
+
+from biogeme_star.threads import once
 
 #: For a function that runs on a few rows only, compiling is all the cost.
 QUICK = {'xla_backend_optimization_level': 0, 'xla_llvm_disable_expensive_passes': True}
@@ -14,26 +17,24 @@ QUICK = {'xla_backend_optimization_level': 0, 'xla_llvm_disable_expensive_passes
 _tracing = threading.Lock()
 
 
-def compile_for(
-    function: Callable[..., Any], example: tuple[Any, ...], options: dict[str, Any] | None = None
-) -> Callable[..., Any]:
-    """``function``, compiled for arguments with the shapes of ``example``."""
-    with _tracing:
-        lowered = jax.jit(function).lower(*example)
-    return lowered.compile(options)
-
-
 class Compilations:
-    """Compiled functions by name and shapes. A thread that needs one under way waits for it."""
+    """Compiled functions by name and shapes."""
 
     def __init__(self, options: dict[str, Any] | None = None) -> None:
         self._options = options
-        self._locks: dict[Hashable, threading.Lock] = {}
-        self._compiled: dict[Hashable, Callable[..., Any]] = {}
+        self._compilers: dict[Hashable, Callable[[], Callable[..., Any]]] = {}
+
+    def compiler(
+        self, function: Callable[..., Any], *arguments: Any
+    ) -> Callable[[], Callable[..., Any]]:
+        """Trace now. The result compiles when it is first called, and lets other threads run."""
+        key = function.__name__, tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
+        if key not in self._compilers:
+            with _tracing:
+                if key not in self._compilers:
+                    lowered = jax.jit(function).lower(*arguments)
+                    self._compilers[key] = once(partial(lowered.compile, self._options))
+        return self._compilers[key]
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        key = function.__name__, tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._compiled:
-                self._compiled[key] = compile_for(function, arguments, self._options)
-        return self._compiled[key](*arguments)
+        return self.compiler(function, *arguments)()(*arguments)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from biogeme.floating_point import NUMPY_FLOAT
 
 from biogeme_star.arrays import Floats
 from biogeme_star.graph import SAFE, Node
-from biogeme_star.kernels.compilation import compile_for
+from biogeme_star.kernels.compilation import Compilations
 
 #: The precision in which Biogeme's formulas run.
 HOST_FLOAT: type[np.floating[Any]] = NUMPY_FLOAT
@@ -98,7 +98,7 @@ class Template:
         """The formula on NumPy arrays, in pieces of one size so as to compile once."""
         stacked = np.array(np.broadcast_arrays(*operands), dtype=HOST_FLOAT)
         flat = stacked.reshape(len(operands), -1)
-        count, function = flat.shape[1], _vector_formula(self, len(operands))
+        count, function = flat.shape[1], _vector_formula(self)
         padded = np.pad(flat, ((0, 0), (0, -count % _PIECE)), mode='edge')
         pieces = [function(list(padded[:, at : at + _PIECE])) for at in range(0, count, _PIECE)]
         return np.concatenate(pieces, dtype=np.float64)[:count].reshape(stacked.shape[1:])
@@ -110,9 +110,9 @@ def _scalar_formula(expression: Expression, safe: bool) -> Callable[[Any], Any]:
 
 
 @lru_cache(maxsize=64)
-def _vector_formula(template: Template, arity: int) -> Callable[[Any], Any]:
+def _vector_formula(template: Template) -> Callable[[Any], Any]:
     function = jax.vmap(_scalar_formula(template.expression, template.numerically_safe))
-    return compile_for(function, ([np.zeros(_PIECE, HOST_FLOAT)] * arity,))
+    return partial(Compilations().call, function)
 
 
 def _expression(node: Node) -> Expression:

@@ -37,7 +37,7 @@ def _log_abs(x: Array) -> Array:
     return jnp.where(x == 0, IMPOSSIBLE, jnp.log(jnp.abs(jnp.where(x == 0, 1, x))))
 
 
-def _scaled_sum(mantissas: Array, exponents: Array, weights: Any) -> tuple[Array, Array]:
+def _scaled_sum(mantissas: Array, exponents: Array, weights: Any = 1) -> tuple[Array, Array]:
     peak = jax.lax.stop_gradient(jnp.max(jnp.where(mantissas == 0, IMPOSSIBLE, exponents)))
     relative = jnp.exp(jnp.minimum(exponents - peak, _LARGEST_EXPONENT))
     return jnp.sum(weights * mantissas * relative), peak
@@ -50,8 +50,8 @@ _OWN_FORMULAS: dict[str, Callable[..., Array]] = {
     'sign': jnp.sign,
     'log_abs': _log_abs,
     'where': lambda condition, yes, no: jnp.where(condition != 0, yes, no),
-    'scaled_sum': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1), 1)[0],
-    'peak': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1), 1)[1],
+    'scaled_sum': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1))[0],
+    'peak': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1))[1],
 }
 
 

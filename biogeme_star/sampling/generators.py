@@ -1,5 +1,6 @@
 """Biogeme's native draws, number for number, for any units on demand."""
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -55,9 +56,8 @@ class Halton(Draws):
             turn, position = np.divmod(low[:, None] + np.arange(length), len(table))
             return (table[position] + np.take_along_axis(offsets, turn, 1)).reshape(-1, count)
         result = np.empty((len(starts), length))
-        for run, position, by_turn in zip(result, low.tolist(), offsets.tolist(), strict=True):
-            for turn, offset in enumerate(by_turn):
-                first = turn * len(table) - position
+        for run, skipped, by_turn in zip(result, low.tolist(), offsets.tolist(), strict=True):
+            for first, offset in zip(itertools.count(-skipped, len(table)), by_turn):
                 part = run[max(first, 0) : first + len(table)]
                 np.add(table[max(-first, 0) :][: len(part)], offset, out=part)
         return result.reshape(-1, count)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, Mask
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.loop import Loop
 from biogeme_star.solver.state import State
@@ -32,7 +32,7 @@ class Runaway:
         self.suspect: int | None = None
         self.diverging = np.zeros(len(evaluator.lower), dtype=bool)
 
-    def _is_unbounded(self, point: Floats) -> Floats:
+    def _is_unbounded(self, point: Floats) -> Mask:
         return np.isinf(np.where(point > 0, self._evaluator.upper, self._evaluator.lower))
 
     def is_suspected(self, state: State) -> bool:

@@ -135,7 +135,8 @@ class _Strip(Emitter):
         with self.loop(0, self.lanes, WIDTH) as lane:
             target = self.item(self.result, lane)
             earlier = self.math.where(keeps, self.load(target), 0)
-            self.store(self.math.multiply_add(*arguments(lane), earlier), target)
+            a, b = arguments(lane)
+            self.store(self.math.multiply_add(a, b, earlier), target)
 
     @contextmanager
     def rows(self) -> Iterator[tuple[Any, Any, Any]]:

@@ -1,7 +1,6 @@
 """Write a routine in LLVM's language, and compile it for this processor on first use."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from llvmlite import binding, ir
 
 from biogeme_star.kernels.engine.vector_math import DOUBLE, INTEGER, VECTOR, WIDTH, VectorMath
+from biogeme_star.threads import once
 
 INTEGERS, DOUBLES = INTEGER.as_pointer(), DOUBLE.as_pointer()
 
@@ -70,34 +70,27 @@ class Routine:
 
     def __init__(self, arguments: Sequence[ir.Type], emit: Callable[[ir.Function], None]) -> None:
         self._arguments, self._emit = arguments, emit
-        self._lock = threading.Lock()
-        self._function: Callable[..., None] | None = None
+        #: Writing holds the interpreter, and compiling does not.
+        self.assembly, self.compiled = once(self._write), once(self._compile)
 
-    def assembly(self) -> str:
+    def _write(self) -> str:
         module = ir.Module()
         self._emit(ir.Function(module, ir.FunctionType(ir.VoidType(), self._arguments), 'run'))
         return str(module)
 
-    def compiled(self) -> Callable[..., None]:
-        with self._lock:
-            if self._function is None:
-                binding.initialize_native_target()
-                binding.initialize_native_asmprinter()
-                target = binding.Target.from_triple(binding.get_process_triple())
-                processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-                machine = target.create_target_machine(*processor, jit=True)
-                # It owns the code, so it must live as long as the function.
-                self._engine = binding.create_mcjit_compiler(
-                    binding.parse_assembly(self.assembly()), machine
-                )
-                self._engine.finalize_object()
-                types = [
-                    ctypes.c_int64 if t == INTEGER else ctypes.c_void_p for t in self._arguments
-                ]
-                self._function = ctypes.CFUNCTYPE(None, *types)(
-                    self._engine.get_function_address('run')
-                )
-            return self._function
+    def _compile(self) -> Callable[..., None]:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        target = binding.Target.from_triple(binding.get_process_triple())
+        processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+        machine = target.create_target_machine(*processor, jit=True)
+        # It owns the code, so it must live as long as the function.
+        self._engine = binding.create_mcjit_compiler(
+            binding.parse_assembly(self.assembly()), machine
+        )
+        self._engine.finalize_object()
+        types = [ctypes.c_int64 if kind == INTEGER else ctypes.c_void_p for kind in self._arguments]
+        return ctypes.CFUNCTYPE(None, *types)(self._engine.get_function_address('run'))
 
     def __call__(self, *arguments: Any) -> None:
         self.compiled()(*(x if isinstance(x, int) else x.ctypes.data for x in arguments))

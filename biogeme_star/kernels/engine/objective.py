@@ -14,7 +14,7 @@ from biogeme_star.kernels.engine.tape import Tape
 from biogeme_star.kernels.engine.translation import Translation
 from biogeme_star.threads import in_background
 
-# Measured by benchmarks/engine_floor.py: the time of an addition, and of NumPy's on a design cell.
+# Measured by benchmarks/floor.py: the time of an addition, and of NumPy's on a design cell.
 _NANOSECONDS, _DESIGN_NANOSECONDS = 0.2, 2.0
 # A block of this many additions takes some milliseconds, so that threads finish together.
 _MOST_BLOCK_EFFORT = 6e7
@@ -26,6 +26,7 @@ class EngineObjective(Objective):
 
     def __init__(self, problem: Problem, threads: int) -> None:
         super().__init__(problem, threads)
+        interpreter.assembly()
         in_background(interpreter.compiled, threads)
         translation = self._translation = Translation(problem)
         rows = problem.table.rows / problem.table.units

@@ -211,7 +211,10 @@ def record(
     return Tape(
         code=np.ascontiguousarray(table[:, ~is_area]),
         areas=np.searchsorted(AREAS, table[:, is_area]),
-        stages=np.array(stages, dtype=np.int64) * [1, INSTRUCTION_FIELDS, INSTRUCTION_FIELDS],
+        stages=np.array(
+            [(level, a * INSTRUCTION_FIELDS, b * INSTRUCTION_FIELDS) for level, a, b in stages],
+            np.int64,
+        ),
         slots=assembler.slots,
         inputs=assembler.inputs,
         outputs=slots,

@@ -63,6 +63,7 @@ _RULES: dict[str, Callable[..., Value]] = {
     )
 } | {
     'divide': lambda c, a, b: c.multiply(a, c.apply('reciprocal', b)),
+    'whole': lambda c, x: x,
     'where': Circuit.where,
     'sign': _sign,
     'log_abs': lambda c, x: c.apply('log', c.multiply(_sign(c, x), x)),

@@ -1,0 +1,83 @@
+"""Time the making of draws, and plot the error of matched points against their number.
+
+Usage: python draws.py [FIGURE]
+"""
+
+import logging
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from biogeme.draws.factory import DrawFactory
+from cases import CASES, swissmetro
+from matplotlib.figure import Figure
+from runner import HERE, print_header, print_line, print_machine
+
+from biogeme_star import star_newton
+from biogeme_star.data.blocks import Sample
+from biogeme_star.host.draws import generate_draws
+from biogeme_star.host.specification import prepare
+from biogeme_star.sampling.matching import with_matched_draws
+
+SHAPE, DRAWS = (2000, 10_000), 10_000
+POINTS = [16, 32, 64, 128, 256, 512, 1024]
+MODELS = {
+    'Optima hybrid': CASES['optima_hybrid'],
+    'Swissmetro panel': swissmetro.one_variable_panel,
+}
+
+
+def print_times() -> None:
+    print_header('20 million draws', 'Biogeme, s', 'STAR, s', 'Speed-up', 'Largest gap')
+    model = CASES['swissmetro']().model(number_of_draws=SHAPE[1])
+    for kind in ('NORMAL', 'NORMAL_HALTON2', 'NORMAL_MLHS', 'NORMAL_MLHS_ANTI', 'UNIFORM_MLHS'):
+        made, seconds = [], []
+        for make in (
+            lambda kind: DrawFactory(None).get_generator(kind, 'xi')(*SHAPE),
+            lambda kind: generate_draws(model, {'xi': kind}, SHAPE[0]).values['xi'],
+        ):
+            np.random.seed(1)  # noqa: NPY002 - the stream that both use
+            began = time.perf_counter()
+            made.append(make(kind))
+            seconds.append(time.perf_counter() - began)
+        gap = np.abs(made[0] - made[1].of(slice(None))).max()
+        print_line(
+            kind, *(f'{s:.2f}' for s in seconds), f'{seconds[0] / seconds[1]:.0f}', f'{gap:.0e}'
+        )
+
+
+def plot_errors(path: Path) -> None:
+    figure = Figure(figsize=(6, 3.8), layout='constrained')
+    axes = figure.subplots()
+    for colour, (label, case) in zip(('C0', 'C1'), MODELS.items(), strict=True):
+        estimator = prepare(case().model(number_of_draws=DRAWS), star_newton)
+        problem, objective = estimator.problem, estimator.selection.objective
+        fit, full = estimator.fit(problem.model.initial), Sample.from_weights(problem.weights)
+        point = fit.solution.point
+        first = [objective.evaluate(point, replace(full, draws=n)).value for n in POINTS]
+        matched = [
+            type(objective)(with_matched_draws(problem, n, 2), 2).evaluate(point, full).value
+            for n in POINTS
+        ]
+        for values, style, method in ((first, 'o:', 'first draws'), (matched, 'o-', 'matched')):
+            errors = np.abs(np.array(values) - fit.value).clip(1e-11)
+            axes.loglog(POINTS, errors, style, color=colour, label=f'{label}, {method}')
+    axes.set_xticks(POINTS, map(str, POINTS))
+    axes.minorticks_off()
+    axes.set(
+        xlabel='Points for each person, in place of 10,000 draws',
+        ylabel='Error in the log likelihood',
+    )
+    axes.legend(frameon=False, fontsize='small')
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == '__main__':
+    logging.getLogger('biogeme').setLevel(logging.ERROR)
+    print_machine()
+    print_times()
+    plot_errors(
+        Path(sys.argv[1]) if sys.argv[1:] else HERE.parent / 'docs/figures/matched_draws.png'
+    )

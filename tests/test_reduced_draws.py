@@ -1,0 +1,172 @@
+"""Matched points and Sobol draws."""
+
+import numpy as np
+import pytest
+from biogeme.draws import RandomNumberGeneratorTuple
+from biogeme.expressions import BinaryMin, Draws, MonteCarlo, exp, log
+from cases.families import beta, logit, trajectory, trips, utilities
+from helpers import assert_same_optimum, evaluate, logit_model, objective_of, star
+from numpy.testing import assert_allclose
+from scipy import stats
+from test_workflow import bootstrapped, interrupt_at
+
+from biogeme_star import history
+from biogeme_star.data.draws import StoredDraws
+from biogeme_star.host import draws as host_draws
+from biogeme_star.kernels.engine.objective import EngineObjective
+from biogeme_star.sampling import matched
+from biogeme_star.sampling.matching import _matched
+
+DRAWS = 4000
+
+
+@pytest.fixture(autouse=True)
+def always_worth_matching(monkeypatch):
+    monkeypatch.setattr(matched, '_LEAST_WORK', -np.inf)
+
+
+@pytest.mark.parametrize('law', ['normal', 'lognormal', 'two values', 'constant'])
+def test_matched_points_have_the_draws_moments(law):
+    normal = np.random.default_rng(0).standard_normal((5, 1001))
+    values = {
+        'normal': normal,
+        'lognormal': np.exp(2 * normal),
+        'two values': np.sign(normal),
+        'constant': 0 * normal + 3,
+    }[law]
+    points, weights = (part.values for part in _matched(StoredDraws(values), 3, 2))
+    assert values.min() <= points.min() <= points.max() <= values.max()
+    for power in range(8):
+        size = np.abs(values**power).mean()
+        assert_allclose(
+            (weights * points**power).mean(axis=1), (values**power).mean(axis=1), atol=1e-9 * size
+        )
+
+
+def mixture(kind, panel=True, **options):
+    xi = Draws('xi', 'NORMAL_HALTON2')
+    time = {
+        'smooth': beta('b_time') + beta('s_time', 1) * xi,
+        'sharp': beta('b_time') + beta('s_time', 1) * xi,
+        'heavy tail': -exp(beta('b_time') + beta('s_time', 1) * xi),
+        'kink': BinaryMin(0, beta('b_time', -1) + beta('s_time', 1) * xi),
+        'step': beta('b_time') + beta('s_time', 1) * (xi > 0.3),
+    }[kind]
+    frame = trips(900, spread=3 if kind in ('sharp', 'heavy tail') else 1)
+    if kind == 'sharp':
+        frame = frame.sort_values('person').assign(person=np.arange(900) // 45)
+        truth = -1 + 3 * np.random.default_rng(0).standard_normal(20)[frame['person']]
+        times = frame[['time1', 'time2', 'time3']].to_numpy() * truth[:, None]
+        noise = np.random.default_rng(1).gumbel(size=times.shape)
+        frame = frame.assign(av2=1, av3=1, choice=(times + noise).argmax(axis=1) + 1)
+    formula = log(MonteCarlo((trajectory if panel else logit)(utilities(time))))
+    return logit_model(frame, formula, panel=panel, number_of_draws=DRAWS, **options)
+
+
+def assert_on_all_draws(results, model):
+    objective, problem = objective_of(model)
+    exact = evaluate(objective, problem, np.array(results.beta_values))
+    assert results.final_log_likelihood == pytest.approx(exact.value, abs=1e-9)
+    assert_allclose(results.gradient, exact.gradient, atol=1e-9)
+    initial = evaluate(objective, problem, problem.model.initial).value
+    assert results.initial_log_likelihood == pytest.approx(initial, abs=1e-4)
+
+
+@pytest.mark.parametrize('kind', ['smooth', 'sharp', 'heavy tail', 'kink', 'step'])
+@pytest.mark.parametrize('panel', [True, False])
+def test_auto_ends_at_the_optimum_of_all_the_draws(kind, panel):
+    results = star(mixture(kind, panel))
+    assert history(results)['draws'].iloc[0] == 64
+    assert_on_all_draws(results, mixture(kind, panel))
+    assert_same_optimum(results, star(mixture(kind, panel), schedule='full'), errors_within=1e-3)
+
+
+def test_a_smooth_integrand_meets_all_its_draws_once_and_a_sharp_one_gets_more_points(calls):
+    def points_and_passes(kind):
+        passes.clear()
+        star(mixture(kind))
+        sizes = [o.draws(sample) for o, _, sample, *_ in passes if sample.draws is None]
+        return max(size for size in sizes if size < DRAWS), sizes.count(DRAWS)
+
+    passes = calls(EngineObjective, 'by_block')
+    smooth, sharp = points_and_passes('smooth'), points_and_passes('sharp')
+    assert smooth == (128, 1)
+    assert sharp[0] > 128
+
+
+def test_biogemes_evaluator_and_replicates_use_matched_points_too():
+    expected = bootstrapped(mixture('smooth', bootstrap_samples=3), schedule='full')
+    found = bootstrapped(mixture('smooth', bootstrap_samples=3))
+    assert_allclose(found.bootstrap, expected.bootstrap, atol=1e-3)
+    general = star(mixture('smooth'), evaluator='biogeme')
+    assert history(general)['draws'].max() < DRAWS
+    assert_same_optimum(general, expected, errors_within=1e-3)
+
+
+@pytest.mark.parametrize('cause', ['interruption', 'iterations'])
+def test_a_run_that_is_cut_short_reports_figures_for_all_the_draws(cause, monkeypatch):
+    if cause == 'interruption':
+        interrupt_at(monkeypatch, 3)
+    results = star(mixture('kink', max_iterations=2 if cause == 'iterations' else 100))
+    assert not results.algorithm_has_converged
+    assert_on_all_draws(results, mixture('kink'))
+
+
+def test_streamed_draws_give_the_results_of_stored_ones(monkeypatch):
+    def build():
+        time = beta('b_time') + beta('s_time', 1) * Draws('xi', 'NORMAL_ANTI')
+        cost = beta('b_cost') + beta('s_cost', 0.5, 0.3) * Draws('eta', 'NORMAL_SOBOL')
+        formula = log(MonteCarlo(trajectory(utilities(time, cost))))
+        return logit_model(trips(900, spread=1), formula, panel=True, number_of_draws=600)
+
+    expected, model = star(build()), build()
+    monkeypatch.setattr(host_draws, '_MOST_STORED_BYTES', 0)
+    assert star(model).beta_values == expected.beta_values
+    assert not isinstance(model.star_draws.values['eta'], StoredDraws)
+
+
+def sobol(types, seed=1):
+    model = logit_model(trips(5), number_of_draws=256, seed=seed)
+    return {
+        name: draws.of(slice(None))
+        for name, draws in host_draws.generate_draws(model, types, 40).values.items()
+    }
+
+
+def test_sobol_draws_are_even_seeded_and_have_a_dimension_for_each_name():
+    types = {f'xi{k}': 'UNIFORM_SOBOL' for k in range(8)} | {
+        'n': 'NORMAL_SOBOL',
+        's': 'UNIFORMSYM_SOBOL',
+    }
+    draws = sobol(types)
+    uniform = np.array(
+        [*list(draws.values())[:8], stats.norm.cdf(draws['n']), (draws['s'] + 1) / 2]
+    )
+    assert (np.sort(np.floor(256 * uniform), axis=-1) == np.arange(256)).all()
+    assert np.abs(np.corrcoef(uniform.reshape(10, -1)) - np.eye(10)).max() < 0.02
+    assert len(np.unique(uniform[0])) == uniform[0].size
+    assert np.array_equal(sobol(dict(reversed(types.items())))['n'], draws['n'])
+    assert not np.array_equal(sobol(types, seed=2)['n'], draws['n'])
+
+
+def sobol_model(**options):
+    time, cost = (
+        beta(f'b_{n}') + beta(f's_{n}', 1) * Draws(f'xi_{n}', 'NORMAL_SOBOL')
+        for n in ('time', 'cost')
+    )
+    return logit_model(
+        trips(300), log(MonteCarlo(logit(utilities(time, cost)))), number_of_draws=20, **options
+    )
+
+
+@pytest.mark.versions
+def test_biogeme_itself_simulates_with_the_same_sobol_draws():
+    results = star(sobol_model())
+    total = sobol_model().simulate(results.get_beta_values()).sum().item()
+    assert total == pytest.approx(results.final_log_likelihood, abs=1e-9)
+
+
+def test_a_users_own_generator_keeps_a_sobol_name():
+    own = {'NORMAL_SOBOL': RandomNumberGeneratorTuple(lambda *shape: np.zeros(shape), 'zeros')}
+    results = star(sobol_model(random_number_generators=own))
+    assert results.optimization_messages['Parameters not identified'] == 's_time, s_cost'
