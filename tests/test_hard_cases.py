@@ -269,3 +269,10 @@ def test_an_unsupported_biogeme_is_refused():
         'import biogeme_star'
     )
     assert 'from 3.3.2 to below 3.4, but 3.2.14 is installed' in run.stderr
+
+
+@EVALUATORS
+def test_a_model_whose_only_variable_cancels(evaluator):
+    same = dict.fromkeys(MODES, beta('b_income') * Variable('income'))
+    results = star(logit_model(formula=loglogit(same)), evaluator=evaluator)
+    assert named(results, 'Parameters not identified') == {'b_income'}

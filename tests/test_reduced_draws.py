@@ -68,6 +68,8 @@ def assert_on_all_draws(results, model):
     exact = evaluate(objective, problem, np.array(results.beta_values))
     assert results.final_log_likelihood == pytest.approx(exact.value, abs=1e-9)
     assert_allclose(results.gradient, exact.gradient, atol=1e-9)
+    variances = [np.linalg.inv(hessian).diagonal() for hessian in (results.hessian, exact.hessian)]
+    assert_allclose(*variances, rtol=1e-3)
     initial = evaluate(objective, problem, problem.model.initial).value
     assert results.initial_log_likelihood == pytest.approx(initial, abs=1e-4)
 
@@ -78,7 +80,10 @@ def test_auto_ends_at_the_optimum_of_all_the_draws(kind, panel):
     results = star(mixture(kind, panel))
     assert history(results)['draws'].iloc[0] == 64
     assert_on_all_draws(results, mixture(kind, panel))
-    assert_same_optimum(results, star(mixture(kind, panel), schedule='full'), errors_within=1e-3)
+    full = star(mixture(kind, panel), schedule='full')
+    # At a kink the exact Hessian itself jumps, between points that the tolerance cannot tell apart.
+    assert_same_optimum(results, full, errors_within=5e-3 if kind == 'kink' else 1e-3)
+    assert history(results)['hessian_epochs'].iloc[-1] < history(full)['hessian_epochs'].iloc[-1]
 
 
 def test_a_smooth_integrand_meets_all_its_draws_once_and_a_sharp_one_gets_more_points(calls):

@@ -140,13 +140,13 @@ def test_a_bad_entry_of_a_catalog_is_named_and_the_rest_go_on(caplog):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize('entries', [['linear', 'log', 'square'], ['log', 'linear', 'square']])
+@pytest.mark.parametrize('entries', [['linear', 'log', 'square'], ['log', 'square']])
 def test_a_bad_entry_of_a_search_is_named_and_the_rest_go_on(entries, monkeypatch, caplog):
     monkeypatch.setattr(Specification, 'all_results', {})
     search = AssistedSpecification(
         catalog_model(entries=entries), loglikelihood_dimension, 's.pareto'
     )
-    assert set(search.run(algorithm=star_newton)) == {'form:linear', 'form:square'}
+    assert set(search.run(algorithm=star_newton)) == {f'form:{key}' for key in entries if key != 'log'}
     assert 'form:log is left out' in caplog.text
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, ModelError, StarError
 from biogeme_star.host.draws import KeptDraws, generate_draws
 from biogeme_star.host.estimate import diagnose_draws, finish, log_outcome, starting_point
-from biogeme_star.host.results import build_results, saved_results, without_derivatives
+from biogeme_star.host.results import StarResults, build_results, saved_results, without_derivatives
 from biogeme_star.host.saved_iterations import SavedIterations
 from biogeme_star.host.specification import (
     checked_problem,
@@ -90,7 +90,7 @@ def _common(biogeme: BIOGEME, algorithm: StarNewton, models: Sequence[Model]) ->
 
 class _Catalog:
     def __init__(self, biogeme: BIOGEME, selected: set[Configuration] | None) -> None:
-        limit = biogeme.maximum_number_catalog_expressions
+        self._biogeme, limit = biogeme, biogeme.maximum_number_catalog_expressions
         self.controller = CentralController(
             biogeme.log_like, maximum_number_of_configurations=limit
         )
@@ -116,10 +116,37 @@ class _Catalog:
             except (DataError, ModelError) as error:
                 self.refusals[key] = error
 
-    def select(self, entry: _Entry) -> None:
-        """Make the entry's object forget what Biogeme has built for another."""
+    def estimate(
+        self, algorithm: StarNewton, keys: Sequence[str], quick: bool, run_bootstrap: bool
+    ) -> Iterator[tuple[str, StarResults]]:
+        entries = [self.entries[key] for key in keys]
+        common = _common(self._biogeme, algorithm, [entry.model for entry in entries])
+        files = [SavedIterations(entry.biogeme, entry.model.names) for entry in entries]
+        jobs = [
+            (entry.model, starting_point(entry.model, file.read()))
+            for entry, file in zip(entries, files, strict=True)
+        ]
+        for number, fit in run_jobs(_fit_entry, common, jobs, common.options.workers, 'Catalog'):
+            if isinstance(fit, StarError):
+                self.refusals[keys[number]] = fit
+                continue
+            named, model = entries[number].biogeme, entries[number].model
+            named.star_draws = named.star_simulation_draws = common.draws_of(model)
+            files[number].write(fit.solution.point)
+            log_outcome(named.model_name, fit)
+            results = build_results(named, algorithm, model, common.table, fit)
+            if not quick:
+                finish(named, results, fit, common.estimator(model) if run_bootstrap else None)
+                self._diagnose_draws(entries[number], results)
+            yield keys[number], without_derivatives(results) if quick else results
+
+    def _diagnose_draws(self, entry: _Entry, results: StarResults) -> None:
+        selected = self.controller.get_configuration()
         self.controller.set_configuration(entry.configuration)
+        # This makes the copy forget whatever Biogeme has built for another entry.
         entry.biogeme.use_flatten_database = entry.biogeme.database.is_panel()
+        diagnose_draws(entry.biogeme, results)
+        self.controller.set_configuration(selected)
 
 
 def estimate_catalog(
@@ -132,30 +159,8 @@ def estimate_catalog(
 ) -> dict[str, EstimationResults]:
     catalog = _Catalog(biogeme, selected_configurations)
     results = {k: saved_results(e.biogeme) if recycle else None for k, e in catalog.entries.items()}
-    keys = [key for key, saved in results.items() if saved is None]
-    entries = [catalog.entries[key] for key in keys]
-    files = [SavedIterations(entry.biogeme, entry.model.names) for entry in entries]
-    jobs = [
-        (e.model, starting_point(e.model, f.read())) for e, f in zip(entries, files, strict=True)
-    ]
-    if jobs:
-        common = _common(biogeme, algorithm, [entry.model for entry in entries])
-    for number, fit in (
-        run_jobs(_fit_entry, common, jobs, common.options.workers, 'Catalog') if jobs else ()
-    ):
-        if isinstance(fit, StarError):
-            catalog.refusals[keys[number]] = fit
-            continue
-        entry, model = entries[number].biogeme, entries[number].model
-        entry.star_draws = entry.star_simulation_draws = common.draws_of(model)
-        files[number].write(fit.solution.point)
-        log_outcome(entry.model_name, fit)
-        whole = build_results(entry, algorithm, model, common.table, fit)
-        results[keys[number]] = without_derivatives(whole) if quick_estimate else whole
-        if not quick_estimate:
-            finish(entry, whole, fit, common.estimator(model) if run_bootstrap else None)
-            catalog.select(entries[number])
-            diagnose_draws(entry, whole)
+    if keys := [key for key, saved in results.items() if saved is None]:
+        results.update(catalog.estimate(algorithm, keys, quick_estimate, run_bootstrap))
     estimated = {key: found for key, found in results.items() if found is not None}
     if catalog.refusals and not estimated:
         raise next(iter(catalog.refusals.values()))

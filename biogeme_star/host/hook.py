@@ -17,7 +17,7 @@ from biogeme_star.errors import OptionError
 from biogeme_star.host import watchers
 from biogeme_star.host.catalog import estimate_catalog
 from biogeme_star.host.estimate import estimate, estimate_or_load, quick_estimate, resume_bootstrap
-from biogeme_star.host.results import saved_results
+from biogeme_star.host.results import saved_results, was_refused
 from biogeme_star.host.searches import for_a_search, keep_settings, searching
 from biogeme_star.host.validation import validate
 
@@ -107,7 +107,8 @@ def _route_search(kind: type, name: str) -> None:
         if algorithm is None:
             return original(self, *args, **kwargs)
         with _setting(_inherited, algorithm), _setting(searching, self.biogeme_object):
-            return original(self, *args, **kwargs)
+            found = original(self, *args, **kwargs)
+        return {key: results for key, results in found.items() if not was_refused(results)}
 
     setattr(kind, name, method)
 

@@ -25,6 +25,7 @@ from biogeme_star.solver.records import Iteration, Status
 from biogeme_star.studies.fit import Fit
 from biogeme_star.studies.information import Information
 
+_REFUSED = 'STAR, which refused the model'
 _SAMPLING, _COUNTS = 'sampling weights', 'counts'
 # Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
 _REBASED = 'star_rebased'
@@ -190,6 +191,10 @@ def build_results(
     return StarResults(RawEstimationResults(**values), fit.solution.iterations, rebased)
 
 
+def was_refused(results: EstimationResults) -> bool:
+    return bool(results.optimization_messages.get('Algorithm') == _REFUSED)
+
+
 def refused_results(biogeme: BIOGEME, error: Exception) -> StarResults:
     """Unconverged, and worse than any other, so that a search takes the model for invalid."""
     betas = free_betas(biogeme)
@@ -205,7 +210,7 @@ def refused_results(biogeme: BIOGEME, error: Exception) -> StarResults:
         'bhhh': [[]],
         'final_log_likelihood': -float(np.finfo(np.float32).max),
         'sample_size': len(biogeme.database.dataframe),
-        'optimization_messages': {'Algorithm': 'STAR', 'Cause of termination': str(error)},
+        'optimization_messages': {'Algorithm': _REFUSED, 'Cause of termination': str(error)},
         'convergence': False,
     }
     return StarResults(RawEstimationResults(**values))

@@ -86,7 +86,7 @@ class SpotCheck:
         if not all(self._has_values(objective, point) for point in (theta, nearby)):
             return 'value'
         return self._wrong_derivative(
-            objective, nearby, typical, rng.choice([-1.0, 1.0], len(theta))
+            objective, nearby, typical, np.sign(rng.normal(size=len(theta)))
         )
 
     def _has_values(self, objective: Objective, point: Floats) -> bool:
@@ -120,12 +120,12 @@ class SpotCheck:
                 objective.evaluate(point + h * direction, sample) for h in (step, -step)
             )
             slope = np.array((above.value - below.value) / (2 * step))
-            fall = (above.gradient - below.gradient) / (2 * step) * typical
+            differenced = (above.gradient - below.gradient) / (2 * step) * typical
             if not (above.is_finite and below.is_finite):
                 continue
             if not _agree(gradients, slope, 1 + np.abs(gradients).max()):
                 fault = 'gradient'
-            elif not _agree(change, fall, 1 + np.abs(change).max()):
+            elif not _agree(change, differenced, 1 + np.abs(change).max()):
                 fault = 'Hessian'
             else:
                 return None

@@ -20,7 +20,9 @@ def _emit(function: ir.Function) -> None:
         low, density = emitter.read(lows, unit), emitter.read(densities, unit)
         with emitter.loop(0, count) as draw:
             position = b.fmul(b.fsub(emitter.read(own, draw), low), density)
-            cell = b.fptosi(position, INTEGER)
+            # Whatever the draw, even NaN, the cell must be one of the unit's.
+            is_inside = b.fcmp_ordered('<', position, b.sitofp(cells, DOUBLE))
+            cell = b.fptosi(b.select(is_inside, position, DOUBLE(0)), INTEGER)
             x = emitter.broadcast(b.fsub(position, b.fadd(b.sitofp(cell, DOUBLE), DOUBLE(0.5))))
             # Lane k gets x to the power k, from the binary digits of k.
             powers = None
@@ -39,7 +41,7 @@ _accumulate = Routine([DOUBLES, INTEGER, INTEGER, DOUBLES, DOUBLES, DOUBLES, INT
 def cell_moments(draws: Floats, cells: int) -> tuple[Floats, Floats, Floats]:
     """Each unit's lowest draw, the width of its cells, and the sums by unit, cell and power.
 
-    A draw is measured from the middle of its cell, in widths. The draws must be finite.
+    A draw is measured from the middle of its cell, in widths.
     """
     draws = np.ascontiguousarray(draws)
     lows = draws.min(axis=1)

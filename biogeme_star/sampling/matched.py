@@ -23,6 +23,8 @@ _VALUE_ERROR, _RELATIVE_ERROR = 1e-3, 2e-5
 # The error of a smooth integrand falls 256-fold with twice the points, so the coarser of two sets
 # may be off by this much more.
 _COARSER = 50
+# An error this small that then falls by less than this factor comes from a kink or a step.
+_RESOLVED, _SMOOTH_DECREASE = 0.01, 8
 
 
 class Ladder:
@@ -42,10 +44,12 @@ class Ladder:
 
     def __getitem__(self, rung: int) -> Objective:
         original = self.original
-        with self._lock:
-            if rung < len(self.sizes) and rung not in self._built:
-                problem = with_matched_draws(original.problem, self.sizes[rung], original.threads)
-                self._built[rung] = type(original)(problem, original.threads)
+        # The pool's threads come here too, and must not wait for a rung that needs them.
+        if rung < len(self.sizes) and rung not in self._built:
+            with self._lock:
+                if rung not in self._built:
+                    problem = with_matched_draws(original.problem, self.sizes[rung], original.threads)
+                    self._built[rung] = type(original)(problem, original.threads)
         return self._built.get(rung, original)
 
 
@@ -69,13 +73,17 @@ class Matched(Objective):
         self._ladder, self._full, self._rung = ladder, full, 0
         self.path, self.cost, self.precision = ladder[0].path, ladder[0].cost, ladder[0].precision
         self._anchor: tuple[Floats, Evaluation, Evaluation] | None = None
-        self._is_settled = False
+        self._is_settled, self._error = False, np.inf
         #: The work done apart from ``evaluate``, in passes over all the data and draws.
         self.epochs = 0.0
 
     @property
     def _current(self) -> Objective:
         return self._ladder[self._rung]
+
+    @property
+    def is_reduced(self) -> bool:
+        return self._rung < len(self._ladder.sizes)
 
     def draws(self, sample: Sample) -> int:
         return self._current.draws(sample)
@@ -110,14 +118,19 @@ class Matched(Objective):
     def refine(self, point: Floats) -> bool:
         """Come closer to all the draws at ``point``. Returns whether there was anything to do."""
         ladder, mean_weight = self._ladder, float(self._full.weights.mean())
-        if self._current is ladder.original or (
+        if not self.is_reduced or (
             self._anchor and np.array_equal(point, self._anchor[0])
         ):
             return False
         here = self._on(self._current, point)
-        if not self._is_settled and ladder[self._rung + 1] is not ladder.original:
+        if not self._is_settled and self._rung + 1 < len(ladder.sizes):
             self._rung += 1
-            self._is_settled = _agree(here, self._on(self._current, point), mean_weight, _COARSER)
+            finer = self._on(self._current, point)
+            self._is_settled = _agree(here, finer, mean_weight, _COARSER)
+            error, last_error = abs(finer.value - here.value) / mean_weight, self._error
+            self._error = error
+            if not self._is_settled and last_error / _SMOOTH_DECREASE < error < _RESOLVED:
+                self.use_all_draws()
             return True
         exact = self._on(ladder.original, point)
         if _agree(here, exact, mean_weight, 1):
@@ -128,7 +141,7 @@ class Matched(Objective):
 
     def exact_value(self, point: Floats) -> float:
         """From the two finest sets of points used if they agree, and else from all the draws."""
-        if 0 < self._rung < len(self._ladder.sizes):
+        if self._rung and self.is_reduced:
             coarse, fine = (self._on(self._ladder[self._rung - k], point).value for k in (1, 0))
             if abs(coarse - fine) <= np.sqrt(self.precision) * abs(fine):
                 return fine

@@ -20,7 +20,7 @@ class Plan:
     hessian_sample: Sample
     width: float = np.nan
     #: Whether the plan may serve more than one step.
-    lasts: bool = True
+    is_reusable: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Published(Schedule):
         if nearly_all or self._width < _LEAST_WIDTH:
             return self.exact
         sample = self._sample(reduction)
-        return Plan(sample, sample, self._width, lasts=False)
+        return Plan(sample, sample, self._width, is_reusable=False)
 
     def _learn(self, progress: Progress) -> None:
         self._width *= min(1.0, progress.gradient_ratio) if progress.accepted else 0.5

@@ -27,6 +27,8 @@ from biogeme_star.solver.stopping import StopRule
 from biogeme_star.solver.trust_region import TrustRegion
 
 _CUT_SHORT = (Status.INTERRUPTED, Status.MAX_ITERATIONS)
+# From a gain this small, Newton's method needs two or three steps unless there is a kink.
+_NEARLY_THERE, _MOST_LAST_STEPS = 0.01, 5
 
 
 class Search:
@@ -42,7 +44,7 @@ class Search:
         self._region = TrustRegion(unit, settings.initial_radius, self._stop)
         self._journal = Journal(evaluator, self._stop, settings.max_iterations, observer)
         self._loop = Loop(schedule, self._states, self._region, self._stop, self._journal)
-        self._runaway = Runaway(self._loop, evaluator)
+        self._runaway, self._last_steps = Runaway(self._loop, evaluator), 0
 
     def run(
         self, start: Floats, at_start: Evaluation, restraints: Restraints, signs: Sequence[Mask]
@@ -69,7 +71,7 @@ class Search:
 
     def _anew(self, point: Floats) -> State:
         """The state after the objective has changed. Coarse points may have led astray."""
-        self._runaway.diverging[:] = False
+        self._runaway.diverging[:], self._last_steps = False, 0
         for candidate in (point, self._start):
             self._journal.begin(candidate, -np.inf)
             state = self._confirmed(candidate)
@@ -125,8 +127,10 @@ class Search:
         while True:
             if not state.is_finite:
                 return state, Status.STALLED
-            state = self._loop.climb(state, self._runaway.is_suspected)
-            if self._runaway.suspect is not None:
+            state = self._loop.climb(state, lambda s: self._lingers(s) or self._runaway.is_suspected(s))
+            if self._last_steps > _MOST_LAST_STEPS:
+                state = self._off_matched_points(state)
+            elif self._runaway.suspect is not None:
                 state = self._runaway.follow(state)
                 if self._runaway.diverging.any():
                     return self._confirmed(state.point), Status.DIVERGING
@@ -142,6 +146,19 @@ class Search:
                 self._region.reset()
                 state = self._states.fresh(higher, state.plan)
                 self._journal.record(state, True, self._region)
+
+    def _lingers(self, state: State) -> bool:
+        """On matched points, whether Newton's method is too slow for a smooth integrand."""
+        objective = self._evaluator.objective
+        if isinstance(objective, Matched) and objective.is_reduced and state.is_exact:
+            self._last_steps += state.model.newton.gain < _NEARLY_THERE * self._stop.mean_weight
+        return self._last_steps > _MOST_LAST_STEPS
+
+    def _off_matched_points(self, state: State) -> State:
+        objective = self._evaluator.objective
+        assert isinstance(objective, Matched)
+        objective.use_all_draws()
+        return self._anew(state.point)
 
     def _higher_point(self, state: State) -> Floats | None:
         """A better point than this stationary one, to which no gradient leads."""

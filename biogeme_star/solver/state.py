@@ -129,7 +129,7 @@ class States:
     def trial(self, state: State, step: Step) -> Evaluation:
         """The evaluation at the step's end, with the matrices likely to be needed there."""
         plan, need = state.plan, Need.GRADIENT
-        if self.newton and plan.lasts and plan.hessian_sample is plan.sample:
+        if self.newton and plan.is_reusable and plan.hessian_sample is plan.sample:
             last = state.is_exact and step.gain < _LAST_GAIN * self._evaluate.mean_weight
             need = Need.HESSIAN | Need.BHHH if last else Need.HESSIAN
         return self._evaluate(step.point, plan.sample, need)
@@ -138,7 +138,7 @@ class States:
         """The state after a step. It keeps its point if the step is refused."""
         plan, accepted = state.plan, agreement > _ACCEPTED
         large = step.gain > _SMALL_GAIN * len(step.point) * self._evaluate.mean_weight
-        if trial.hessian is not None or (self.newton and large and plan.lasts):
+        if trial.hessian is not None or (self.newton and large and plan.is_reusable):
             return self.fresh(step.point, plan, trial) if accepted else state
         if agreement < _UNINFORMATIVE or (state.is_exact and not accepted):
             return state

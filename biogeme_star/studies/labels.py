@@ -43,19 +43,14 @@ class Labels:
 
     @cached_property
     def classes(self) -> list[Integers]:
-        """For each mixture, of shape (classes, roles), the parameters that every class has."""
+        """For each set of interchangeable classes, their parameters by class and by role."""
         model, tables = self._problem.model, []
         for classes in latent_classes(model.log_likelihood):
-            classes = [own for own in classes if own]
-            roles = (
-                [role for role in classes[0] if all(role in own for own in classes)]
-                if classes
-                else []
-            )
-            if roles and len(classes) > 1:
-                tables.append(
-                    np.array([[model.names.index(own[r]) for r in roles] for own in classes])
-                )
+            for roles in dict.fromkeys(frozenset(own) for own in classes if own):
+                alike = [own for own in classes if own.keys() == roles]
+                if len(alike) > 1:
+                    positions = [[model.names.index(own[role]) for role in alike[0]] for own in alike]
+                    tables.append(np.array(positions))
         return tables
 
     def with_signs_of(self, reference: Floats, point: Floats, scales: Floats) -> Floats:

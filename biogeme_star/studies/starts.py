@@ -1,4 +1,4 @@
-"""Choose among starts."""
+"""Try the model's own starting values when others lead nowhere."""
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from biogeme_star.studies.fit import Estimator, Fit
 
 
 def best_fit(estimator: Estimator, start: Floats, observer: Observer = lambda *_: None) -> Fit:
+    """A saved iteration may lie on a plateau, far out, where the model itself has a maximum."""
     fit, declared = estimator.fit(start, observer=observer), estimator.problem.model.initial
-    if fit.solution.status in (Status.DIVERGING, Status.STALLED) and not np.array_equal(
-        start, declared
-    ):
-        again = estimator.fit(declared, observer=observer)
-        return again if again.value > fit.value else fit
-    return fit
+    is_irregular = fit.solution.status in (Status.DIVERGING, Status.STALLED)
+    if not (is_irregular or (fit.converged and fit.unidentified)) or np.array_equal(start, declared):
+        return fit
+    again = estimator.fit(declared, observer=observer)
+    if again.solution.status is Status.INTERRUPTED:
+        return again
+    return again if again.value > fit.value + estimator.options.settings.tolerance else fit
