@@ -11,6 +11,7 @@ import pytest
 from biogeme import models
 from biogeme.expressions import Variable, exp, log
 from biogeme.nests import NestsForNestedLogit, OneNestForNestedLogit
+from cases import CASES
 from cases.families import (
     CHOICE,
     MODES,
@@ -27,6 +28,9 @@ from packaging.version import Version
 from test_bad_data import estimate_on, on_every_path
 
 from biogeme_star import history, star_newton
+from biogeme_star.host.specification import prepare
+from biogeme_star.kernels.general import GeneralObjective
+from biogeme_star.solver.step import parameter_scales
 
 EVALUATORS = pytest.mark.parametrize('evaluator', ['auto', 'biogeme'])
 
@@ -276,3 +280,19 @@ def test_a_model_whose_only_variable_cancels(evaluator):
     same = dict.fromkeys(MODES, beta('b_income') * Variable('income'))
     results = star(logit_model(formula=loglogit(same)), evaluator=evaluator)
     assert named(results, 'Parameters not identified') == {'b_income'}
+
+
+def test_class_shares_with_no_curvature_at_the_start_do_not_freeze_the_rest():
+    problem = prepare(CASES['three_classes']().model(), star_newton).problem
+    assert problem.magnitudes.all()
+    # At this saddle, the first diagonal entry is rounding.
+    scales = parameter_scales(np.array([[1e-14, 600], [600, 2500]]), np.full(2, 0.03))
+    assert scales.tolist() == [12, 50]
+
+
+def test_a_hessian_of_nan_is_replaced_by_differences(monkeypatch):
+    expected = star(random_model('nested', 0))
+    monkeypatch.setattr(
+        GeneralObjective, '_block_hessian', lambda _, theta, __: np.diag(theta) * np.nan
+    )
+    assert_same_optimum(star(random_model('nested', 0), evaluator='biogeme'), expected)

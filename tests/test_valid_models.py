@@ -146,7 +146,9 @@ def test_a_bad_entry_of_a_search_is_named_and_the_rest_go_on(entries, monkeypatc
     search = AssistedSpecification(
         catalog_model(entries=entries), loglikelihood_dimension, 's.pareto'
     )
-    assert set(search.run(algorithm=star_newton)) == {f'form:{key}' for key in entries if key != 'log'}
+    assert set(search.run(algorithm=star_newton)) == {
+        f'form:{key}' for key in entries if key != 'log'
+    }
     assert 'form:log is left out' in caplog.text
 
 

@@ -1,5 +1,6 @@
 """What is to be estimated: a model, and the model with its data."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +42,17 @@ class Model:
         return LinearForms()
 
 
+def _largest_linear_parts(root: Node, forms: LinearForms) -> Iterator[Node]:
+    """Down to the utilities. A parameter inside one of their terms multiplies no data itself."""
+    waiting, seen = [root], {root}
+    while waiting:
+        yield (node := waiting.pop())
+        terms = [term for term in forms[node] if term is node or term.kinds & graph.CHOICE_MODELS]
+        below = dict.fromkeys(arg for term in terms for arg in term.args if arg.parameters)
+        waiting += [arg for arg in below if arg not in seen]
+        seen.update(below)
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A model with data that passed the audit."""
@@ -63,10 +75,9 @@ class Problem:
         model, forms, root = self.model, self.model.forms, self.model.log_likelihood
         units = np.flatnonzero(self.weights)
         rows = self.table.first_rows(units[:: max(1, len(units) // _SAMPLED_ROWS)])
-        largest = graph.postorder([root], lambda node: node in forms[node])
         terms = [
             (node, name, data)
-            for node in largest
+            for node in _largest_linear_parts(root, forms)
             for name, data in coefficients(forms[node]).items()
         ]
         counted = relevant_rows(

@@ -101,6 +101,15 @@ class _ScaledForms(dict[Node, _Scaled]):
         return _Scaled(node)
 
 
+def _is_sum_of_exponentials(node: Node) -> bool:
+    """A log-sum written by hand, as Biogeme writes its nests before 3.3.4."""
+    if node.op == 'when':
+        return _is_sum_of_exponentials(node.args[1])
+    if node.op == 'sum':
+        return all(map(_is_sum_of_exponentials, node.args))
+    return node.op == 'exp' and node.payload is None
+
+
 def in_log_domain(root: Node) -> Node:
     """``root`` with every logarithm of probabilities in a form that cannot underflow."""
     forms = _ScaledForms()
@@ -108,7 +117,8 @@ def in_log_domain(root: Node) -> Node:
 
     def change(node: Node) -> Node:
         (inner,) = node.args
-        if node.is_data or (inner.kinds.isdisjoint(_PROBABILITIES) and node not in per_row):
+        is_probability = node in per_row or not inner.kinds.isdisjoint(_PROBABILITIES)
+        if node.is_data or not (is_probability or _is_sum_of_exponentials(inner)):
             return node
         scaled = forms[inner]
         if scaled.exponent is not ZERO:

@@ -25,7 +25,7 @@ logger = logging.getLogger('biogeme.star')
 
 # Draws are kept in memory up to this size and this share of what is free. Beyond, they are made
 # again for each block, in a few nanoseconds each.
-_MOST_STORED_BYTES, _MOST_STORED_SHARE = 2.5e8, 0.5
+_MOST_STORED_BYTES, _MOST_STORED_SHARE = 6e8, 0.5
 # A user's generator needs about this many more arrays of the size of its result while it works.
 _SPARE_ARRAYS = 2
 

@@ -28,6 +28,8 @@ IMPOSSIBLE = -1e30
 _OVER_DRAWS = graph.INTEGRALS | {'scaled_mean', 'draw_peak'}
 _SKIPPING = graph.CHOICE_MODELS | {'when', 'select'}
 _SPECIAL = _OVER_DRAWS | _SKIPPING | {'panel_sum', 'derive'}
+# A utility whose square is finite in single precision too.
+_NEVER_CHOSEN = -1e15
 _SINGULAR = frozenset({'log', 'logzero', 'divide', 'power', 'power_constant', 'boxcox', 'foreign'})
 # Only a term with a mantissa of 0 lies above the peak, and 0 × infinity would be NaN.
 _LARGEST_EXPONENT = 0.9 * math.log(np.finfo(HOST_FLOAT).max)
@@ -112,10 +114,18 @@ class Scope:
             else:
                 available = self.trace(switch) != 0
                 utilities.append(jnp.where(available, self._guarded(available, utility), 0))
-        choice, others = self.trace(node.args[0]), node.args[1 + len(utilities) :]
-        value = apply_formula(node, [choice, *utilities, *map(self.trace, others)])
+        choice, others = self.trace(node.args[0]), node.args[1 + 2 * len(utilities) :]
+        switches = list(map(self.trace, graph.availabilities(node)))
         # Up to 3.3.4, Biogeme takes an unknown code for the first alternative.
-        is_known = jnp.any(choice == np.array(node.payload.keys, dtype=HOST_FLOAT))
+        is_chosen = choice == np.array(node.payload.keys, dtype=HOST_FLOAT)
+        is_known = jnp.any(is_chosen & (jnp.stack(switches) != 0))
+        # In 3.3.4, an empty nest has NaN for derivatives. One that nobody would choose has not.
+        for nest in (nest for nest in node.payload.nests if nest.parameter is not None):
+            is_empty = reduce(operator.and_, [switches[j] == 0 for j, _ in nest.members], True)
+            for j, _ in nest.members:
+                utilities[j] = jnp.where(is_empty, _NEVER_CHOSEN, utilities[j])
+                switches[j] = jnp.where(is_empty, 1, switches[j])
+        value = apply_formula(node, [choice, *utilities, *switches, *map(self.trace, others)])
         return jnp.where(is_known, jnp.maximum(value, IMPOSSIBLE), IMPOSSIBLE).astype(HOST_FLOAT)
 
     def _guarded(self, taken: Array, term: Node) -> Array:

@@ -48,7 +48,9 @@ class Ladder:
         if rung < len(self.sizes) and rung not in self._built:
             with self._lock:
                 if rung not in self._built:
-                    problem = with_matched_draws(original.problem, self.sizes[rung], original.threads)
+                    problem = with_matched_draws(
+                        original.problem, self.sizes[rung], original.threads
+                    )
                     self._built[rung] = type(original)(problem, original.threads)
         return self._built.get(rung, original)
 
@@ -118,9 +120,7 @@ class Matched(Objective):
     def refine(self, point: Floats) -> bool:
         """Come closer to all the draws at ``point``. Returns whether there was anything to do."""
         ladder, mean_weight = self._ladder, float(self._full.weights.mean())
-        if not self.is_reduced or (
-            self._anchor and np.array_equal(point, self._anchor[0])
-        ):
+        if not self.is_reduced or (self._anchor and np.array_equal(point, self._anchor[0])):
             return False
         here = self._on(self._current, point)
         if not self._is_settled and self._rung + 1 < len(ladder.sizes):

@@ -39,7 +39,7 @@ class Evaluator:
         The curvature of a variable that no alternative differs in is pure rounding. Scaled
         up, it would let the search chase rounding errors at absurd values.
         """
-        return np.maximum(parameter_scales(curvature), self._least_scales)
+        return parameter_scales(curvature, self._least_scales)
 
     def __call__(self, point: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
         draws = self.objective.draws(sample) / self.objective.problem.number_of_draws

@@ -90,9 +90,13 @@ class Search:
         return self._result(state, status)
 
     def _result(self, state: State, status: Status) -> Solution:
+        here = state.evaluation
+        if status is Status.CONVERGED and here.hessian is not None and np.isnan(here.hessian).any():
+            # It would give standard errors of 0.
+            here = self._evaluator.with_differenced_hessian(state.point, here)
         return Solution(
             state.point,
-            state.evaluation,
+            here,
             status,
             float(state.relative_gradient.max()),
             tuple(self._journal.iterations),
@@ -127,7 +131,9 @@ class Search:
         while True:
             if not state.is_finite:
                 return state, Status.STALLED
-            state = self._loop.climb(state, lambda s: self._lingers(s) or self._runaway.is_suspected(s))
+            state = self._loop.climb(
+                state, lambda s: self._lingers(s) or self._runaway.is_suspected(s)
+            )
             if self._last_steps > _MOST_LAST_STEPS:
                 state = self._off_matched_points(state)
             elif self._runaway.suspect is not None:

@@ -17,19 +17,22 @@ _SLACK, _MOST_ITERATIONS = 1e-3, 100
 _RELEASING = 1e-10
 
 
-def parameter_scales(curvature: Floats) -> Floats:
+def parameter_scales(curvature: Floats, least: Floats | float = 0.0) -> Floats:
     """Scales that give the matrix entries of about 1 at most, whatever the variables' units."""
     magnitudes = np.abs(curvature)
     scales = np.sqrt(magnitudes.diagonal())
+    # The diagonal is enough for a definite matrix, but may be mere rounding at a saddle.
+    faint = scales <= least
+    crossed = (magnitudes[:, ~faint] / scales[~faint]).max(axis=1, initial=0)
+    scales = np.where(faint, np.maximum(crossed, least), scales)
     scales[scales == 0] = 1.0
-    # The diagonal is enough for a definite matrix, but may vanish at a saddle.
     for _ in range(_SWEEPS):
         largest = (magnitudes / scales / scales[:, None]).max(axis=1)
         largest[largest == 0] = 1.0
         if np.abs(np.log(largest)).max() < _BALANCED:
             break
         scales *= np.sqrt(largest)
-    return scales
+    return np.maximum(scales, least)
 
 
 def _within_ball(gradient: Floats, eigen: tuple[Floats, Floats], radius: float) -> Floats:

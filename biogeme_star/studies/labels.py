@@ -49,7 +49,9 @@ class Labels:
             for roles in dict.fromkeys(frozenset(own) for own in classes if own):
                 alike = [own for own in classes if own.keys() == roles]
                 if len(alike) > 1:
-                    positions = [[model.names.index(own[role]) for role in alike[0]] for own in alike]
+                    positions = [
+                        [model.names.index(own[role]) for role in alike[0]] for own in alike
+                    ]
                     tables.append(np.array(positions))
         return tables
 

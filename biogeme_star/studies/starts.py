@@ -12,7 +12,9 @@ def best_fit(estimator: Estimator, start: Floats, observer: Observer = lambda *_
     """A saved iteration may lie on a plateau, far out, where the model itself has a maximum."""
     fit, declared = estimator.fit(start, observer=observer), estimator.problem.model.initial
     is_irregular = fit.solution.status in (Status.DIVERGING, Status.STALLED)
-    if not (is_irregular or (fit.converged and fit.unidentified)) or np.array_equal(start, declared):
+    if not (is_irregular or (fit.converged and fit.unidentified)) or np.array_equal(
+        start, declared
+    ):
         return fit
     again = estimator.fit(declared, observer=observer)
     if again.solution.status is Status.INTERRUPTED:
