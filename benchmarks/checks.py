@@ -12,7 +12,7 @@ from runner import print_header, print_line, print_machine
 
 from biogeme_star import star_newton
 from biogeme_star.host import specification
-from biogeme_star.studies import fit
+from biogeme_star.studies import outcome
 
 spent: list[float] = []
 
@@ -29,7 +29,7 @@ def timed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 if __name__ == '__main__':
     specification.audit = timed(specification.audit)
-    fit.diagnose = timed(fit.diagnose)
+    outcome.diagnose = timed(outcome.diagnose)
     print_machine()
     print_header('Model', 'Audit, ms', 'Diagnosis, ms', 'Share of the estimation')
     for name in ('swissmetro', 'mnl_s', 'mnl_l', 'mnl_l_x10', 'nested', 'destinations', 'panel'):
