@@ -1,5 +1,7 @@
 import os
 
+# Before the workers start: at its first import of a day, ArviZ writes a file, and they would race.
+import biogeme.biogeme  # noqa: F401
 import matplotlib
 import pytest
 
