@@ -1,13 +1,17 @@
+import importlib
 import os
 
-# Before the workers start: at its first import of a day, ArviZ writes a file, and they would race.
-import biogeme.biogeme  # noqa: F401
 import matplotlib
 import pytest
 
 matplotlib.use('Agg')
 # The test models are small, so compiling them is most of the time. The examples' tests undo this.
 os.environ['XLA_FLAGS'] = '--xla_backend_optimization_level=0'
+
+
+def pytest_configure():
+    """At its first import of a day, ArviZ writes a file. Workers would race to do so."""
+    importlib.import_module('biogeme.biogeme')
 
 
 @pytest.fixture(autouse=True)
