@@ -11,7 +11,7 @@ import pytest
 from biogeme import models
 from biogeme.expressions import Variable, exp, log
 from biogeme.nests import NestsForNestedLogit, OneNestForNestedLogit
-from cases import CASES
+from cases import CASES, simulated
 from cases.families import (
     CHOICE,
     MODES,
@@ -296,3 +296,9 @@ def test_a_hessian_of_nan_is_replaced_by_differences(monkeypatch):
         GeneralObjective, '_block_hessian', lambda _, theta, __: np.diag(theta) * np.nan
     )
     assert_same_optimum(star(random_model('nested', 0), evaluator='biogeme'), expected)
+
+
+def test_the_engine_takes_hundreds_of_alternatives():
+    results = star(simulated.size_terms(zones=600, rows=300).model())
+    assert results.optimization_messages['Evaluation path'] == 'vector engine'
+    assert results.algorithm_has_converged

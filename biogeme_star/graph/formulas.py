@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -165,6 +164,14 @@ _IN_SAFE_MODE: dict[str, Callable[..., Node]] = {
 ALTERED_BY_SAFE_MODE = frozenset(_IN_SAFE_MODE)
 
 
+def _largest(nodes: Sequence[Node]) -> Node:
+    """As a balanced tree, since a chain over many alternatives would overflow the stack."""
+    if len(nodes) == 1:
+        return nodes[0]
+    half = len(nodes) // 2
+    return _apply('flat_maximum', _largest(nodes[:half]), _largest(nodes[half:]))
+
+
 def _peak(node: Node) -> Node:
     count = len(node.args) // 2
     # With no term at all, a finite peak still lets the sum come out as 0.
@@ -173,7 +180,7 @@ def _peak(node: Node) -> Node:
         exponent if weight.op == 'constant' else _apply('where', weight, exponent, lowest)
         for weight, exponent in zip(node.args[:count], node.args[count:], strict=True)
     ]
-    return reduce(lambda a, b: _apply('flat_maximum', a, b), candidates, lowest)
+    return _largest([lowest, *candidates])
 
 
 def _scaled_sum(node: Node) -> Node:
