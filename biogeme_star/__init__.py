@@ -3,7 +3,7 @@
 from biogeme_star.algorithm import StarNewton, star_bfgs, star_newton
 from biogeme_star.errors import DataError, ModelError, OptionError, StarError
 from biogeme_star.host import hook as _hook
-from biogeme_star.host.history import history, plot_history
+from biogeme_star.host.history import history, optima, plot_history
 from biogeme_star.host.hook import disable, enable
 from biogeme_star.host.reducer import DatabaseReducer
 from biogeme_star.host.rough import rough_estimate
@@ -18,6 +18,7 @@ __all__ = [
     'disable',
     'enable',
     'history',
+    'optima',
     'plot_history',
     'rough_estimate',
     'star_bfgs',

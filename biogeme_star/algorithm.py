@@ -13,8 +13,12 @@ CurvatureName = Literal['newton', 'bfgs']
 WeightsName = Literal['auto', 'counts', 'sampling']
 
 
+def _is_whole(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
 def check_seed(seed: object) -> None:
-    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0):
+    if seed is not None and not _is_whole(seed, least=0):
         raise OptionError(f'seed must be None or a whole number from 0, not {seed!r}.')
 
 
@@ -33,10 +37,13 @@ class StarNewton:
     :param evaluator: ``'auto'`` takes the fastest path that covers the model, and
         ``'biogeme'`` takes no shortcut.
     :param curvature: ``'newton'`` steps with Hessians, ``'bfgs'`` with gradients alone.
-    :param seed: for the reductions and the bootstrap. ``None`` follows Biogeme's ``seed``.
+    :param seed: for reductions, starts and the bootstrap. ``None`` follows Biogeme's ``seed``.
     :param initial_width: the first bucket width of ``'published'`` and ``'uniform'``.
     :param weights: what the weights mean for the errors. ``'auto'`` reads whole numbers as
         ``'counts'``, and others, or those of a lossy reduction, as ``'sampling'`` weights.
+    :param starts: how many starting points to try, the user's among them. ``'auto'`` searches
+        where the model can have several optima.
+    :param cluster: a column whose values group the observations, for clustered robust errors.
     """
 
     schedule: ScheduleName = 'auto'
@@ -45,6 +52,8 @@ class StarNewton:
     seed: int | None = None
     initial_width: float = 1.0
     weights: WeightsName = 'auto'
+    starts: int | Literal['auto'] = 'auto'
+    cluster: str | None = None
 
     def __new__(cls, *values: Any, **options: Any) -> 'StarNewton':
         accepted = [field.name for field in fields(cls)]
@@ -68,6 +77,12 @@ class StarNewton:
                 raise OptionError(f'{name} must be one of {accepted}, not {getattr(self, name)!r}.')
         check_seed(self.seed)
         check_positive('initial_width', self.initial_width)
+        if self.starts != 'auto' and not _is_whole(self.starts, least=1):
+            raise OptionError(
+                f"starts must be 'auto' or a whole number from 1, not {self.starts!r}."
+            )
+        if not isinstance(self.cluster, str | None):
+            raise OptionError(f'cluster must be the name of a column, not {self.cluster!r}.')
 
 
 star_newton = StarNewton()

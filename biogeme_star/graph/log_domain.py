@@ -63,14 +63,15 @@ def _in_logs(factor: Node) -> _Scaled:
 
 
 def _product(parts: Sequence[_Scaled]) -> _Scaled:
-    # Those that have been through ``_in_logs`` or ``_sum`` already are left alone.
-    plain = [part for part in parts if part.exponent is ZERO and part.mantissa.parameters]
-    many = len(plain) > _MOST_MANTISSA_FACTORS
-    parts = [
-        _in_logs(part.mantissa) if part in plain and (many or part.mantissa.is_random) else part
-        for part in parts
-    ]
-    mantissas, exponents = zip(*parts, strict=True)
+    varying = sum(bool(part.mantissa.parameters or part.exponent is not ZERO) for part in parts)
+    many = sum(bool(part.mantissa.parameters) for part in parts) > _MOST_MANTISSA_FACTORS
+    mantissas, exponents = [], [part.exponent for part in parts]
+    for mantissa, exponent in parts:
+        # A lone factor times data, such as a term that is subtracted, cannot underflow.
+        if many or (varying > 1 and mantissa.is_random and exponent is ZERO):
+            mantissa, exponent = _in_logs(mantissa)
+            exponents.append(exponent)
+        mantissas.append(mantissa)
     return _Scaled(graph.multiply(*mantissas), graph.add(*exponents))
 
 
@@ -105,6 +106,9 @@ def _is_sum_of_exponentials(node: Node) -> bool:
     """A log-sum written by hand, as Biogeme writes its nests before 3.3.4."""
     if node.op == 'when':
         return _is_sum_of_exponentials(node.args[1])
+    if node.op == 'product':
+        others = [arg for arg in node.args if not arg.is_data]
+        return len(others) == 1 and _is_sum_of_exponentials(others[0])
     if node.op == 'sum':
         return all(map(_is_sum_of_exponentials, node.args))
     return node.op == 'exp' and node.payload is None

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
@@ -30,6 +31,7 @@ from biogeme_star.host.specification import (
 )
 from biogeme_star.studies.fit import Estimator, Fit, Options
 from biogeme_star.studies.jobs import run_jobs
+from biogeme_star.studies.progress import progress_bar
 from biogeme_star.studies.resampling import uninterrupted
 from biogeme_star.studies.starts import best_fit
 
@@ -69,6 +71,11 @@ def _fit_entry(common: _Common, job: tuple[Model, Floats]) -> Fit | StarError:
         return uninterrupted(best_fit(common.estimator(job[0]), job[1]))
     except (DataError, ModelError) as error:
         return error
+
+
+def _fitted(common: _Common, jobs: list[tuple[Model, Floats]]) -> Iterator[tuple[int, Any]]:
+    with progress_bar('Catalog', len(jobs)) as bar:
+        yield from run_jobs(_fit_entry, common, jobs, common.options.workers, bar)
 
 
 def log_refusal(name: str, error: Exception) -> None:
@@ -126,7 +133,7 @@ class _Catalog:
             (entry.model, starting_point(entry.model, file.read()))
             for entry, file in zip(entries, files, strict=True)
         ]
-        for number, fit in run_jobs(_fit_entry, common, jobs, common.options.workers, 'Catalog'):
+        for number, fit in _fitted(common, jobs):
             if isinstance(fit, StarError):
                 self.refusals[keys[number]] = fit
                 continue

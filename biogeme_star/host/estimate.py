@@ -65,6 +65,13 @@ def log_outcome(name: str, fit: Fit) -> None:
             name,
             ', '.join(fit.diverging),
         )
+    if fit.optima and (highest := max(each.value for each in fit.optima.found)) > fit.value + 0.01:
+        logger.warning(
+            'STAR, %s: another start reached %.3f, but at no regular optimum. '
+            'See biogeme_star.optima(results).',
+            name,
+            highest,
+        )
     level = logging.INFO if fit.converged else logging.WARNING
     outcome = 'converged' if fit.converged else 'did not converge'
     logger.log(level, 'STAR, %s: %s (%s). %s.', name, outcome, fit.path, fit.solution.status.value)

@@ -1,4 +1,4 @@
-"""The iterations of an estimation, as a table and as a figure."""
+"""The iterations of an estimation and the optima that it met, as tables and as a figure."""
 
 from dataclasses import astuple, fields
 
@@ -8,14 +8,25 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from biogeme_star.host.results import iterations_of
+from biogeme_star.host.results import describe, with_history
 from biogeme_star.solver.records import Iteration
 
 
 def history(results: EstimationResults) -> pd.DataFrame:
     """One row for each iteration of the STAR estimation that returned ``results``."""
-    rows = [astuple(record) for record in iterations_of(results)]
+    rows = [astuple(record) for record in with_history(results).star_iterations]
     return pd.DataFrame(rows, columns=[field.name for field in fields(Iteration)])
+
+
+def optima(results: EstimationResults) -> pd.DataFrame:
+    """One row for each optimum that a start reached, the reported one first, with its estimates."""
+    found = with_history(results).star_optima
+    facts = pd.DataFrame(
+        [(each.value, each.starts, describe(each)) for each in found],
+        columns=['log_likelihood', 'starts', 'status'],
+    )
+    estimates = pd.DataFrame([each.point for each in found], columns=results.beta_names)
+    return pd.concat([facts, estimates], axis='columns')
 
 
 def plot_history(results: EstimationResults) -> Figure:

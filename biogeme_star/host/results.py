@@ -24,11 +24,13 @@ from biogeme_star.host.specification import free_betas
 from biogeme_star.solver.records import Iteration, Status
 from biogeme_star.studies.fit import Fit
 from biogeme_star.studies.information import Information
+from biogeme_star.studies.optima import Optima, Optimum
 
 _REFUSED = 'STAR, which refused the model'
 _SAMPLING, _COUNTS = 'sampling weights', 'counts'
 # Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
 _REBASED = 'star_rebased'
+_OPTIMA_SHOWN = 10
 
 
 def _array(values: Any) -> Any:
@@ -43,17 +45,22 @@ class StarResults(EstimationResults):
         raw_estimation_results: RawEstimationResults,
         iterations: tuple[Iteration, ...] | None = None,
         rebased: dict[str, Any] | None = None,
+        optima: list[Optimum] | None = None,
     ) -> None:
         super().__init__(raw_estimation_results)
-        self.star_iterations, self.star_rebased = iterations, rebased
+        self.star_iterations, self.star_rebased, self.star_optima = iterations, rebased, optima
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Biogeme's __getattr__ raises an error that pickle does not expect of an empty object.
-        return StarResults, (self.raw_estimation_results, self.star_iterations, self.star_rebased)
+        return StarResults, (self.raw_estimation_results, *self._extras)
+
+    @property
+    def _extras(self) -> tuple[Any, ...]:
+        return self.star_iterations, self.star_rebased, self.star_optima
 
     def changed(self, **fields: Any) -> 'StarResults':
         raw = replace(self.raw_estimation_results, **fields)
-        return StarResults(raw, self.star_iterations, self.star_rebased)
+        return StarResults(raw, *self._extras)
 
     @cached_property
     def _covariances(self) -> dict[str, Floats]:
@@ -112,13 +119,32 @@ def saved_results(biogeme: BIOGEME) -> StarResults | None:
     return None if saved is None or was_interrupted(saved) else as_star_results(saved)
 
 
-def iterations_of(results: EstimationResults) -> tuple[Iteration, ...]:
+def with_history(results: EstimationResults) -> Any:
     if not isinstance(results, StarResults) or results.star_iterations is None:
         raise StarError(
             'These results hold no history. Only the results that a STAR estimation has just '
             'returned do: the YAML file does not keep it.'
         )
-    return results.star_iterations
+    return results
+
+
+def describe(optimum: Optimum) -> str:
+    if optimum.status is Status.CONVERGED and optimum.unidentified:
+        return 'not identified'
+    return optimum.status.name.lower().replace('_', ' ')
+
+
+def _search_messages(optima: Optima) -> dict[str, str | None]:
+    dropped = f', {optima.dropped} given up early' * bool(optima.dropped)
+    others = [
+        f'{each.value:.3f}' + f' ({describe(each)})' * (describe(each) != 'converged')
+        for each in optima.ranked()[1:]
+    ]
+    shown = others[:_OPTIMA_SHOWN] + ['...'] * (len(others) > _OPTIMA_SHOWN)
+    return {
+        'Starts': f'{optima.starts} run, {optima.best.starts} reached the best{dropped}',
+        'Other optima': ', '.join(shown) or None,
+    }
 
 
 def _messages(fit: Fit, algorithm: StarNewton, model: Model) -> dict[str, Any]:
@@ -133,6 +159,7 @@ def _messages(fit: Fit, algorithm: StarNewton, model: Model) -> dict[str, Any]:
         'Cause of termination': solution.status.value,
         'Parameters not identified': ', '.join(fit.unidentified) or None,
         'Diverging parameters': ', '.join(fit.diverging) or None,
+        **({} if fit.optima is None else _search_messages(fit.optima)),
         'Relative gradient': solution.relative_gradient,
         'Number of iterations': len(solution.iterations),
         'Passes over the data': round(solution.epochs, 2),
@@ -188,7 +215,8 @@ def build_results(
         rebased = {
             name: _listed(getattr(information, name)) for name in ('basis', 'hessian', 'bhhh')
         }
-    return StarResults(RawEstimationResults(**values), fit.solution.iterations, rebased)
+    optima = [fit.optimum] if fit.optima is None else fit.optima.ranked()
+    return StarResults(RawEstimationResults(**values), fit.solution.iterations, rebased, optima)
 
 
 def was_refused(results: EstimationResults) -> bool:

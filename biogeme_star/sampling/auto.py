@@ -94,13 +94,14 @@ class Auto(Schedule):
 
     def _after(self, plan: Plan) -> Plan:
         """The stage that follows a sample which has no more to give."""
-        size, draws = (
-            _GROWTH * len(plan.sample),
-            int(_SHARE_OF_DRAWS * self.population.number_of_draws),
-        )
-        if plan.sample.draws and 2 * plan.sample.draws <= draws and not self._cost.other_draws:
-            more_draws = replace(plan.sample, draws=draws)
-            return Plan(more_draws, more_draws)
+        size, draws = _GROWTH * len(plan.sample), plan.sample.draws
+        if draws and not self._cost.other_draws:
+            # On few draws all the rows are cheap, and they remove most of the sampling error.
+            full, more = self.population.full, _SHARE_OF_DRAWS * self.population.number_of_draws
+            if len(plan.sample) < self._units and draws <= more:
+                return Plan(*[replace(full, draws=draws)] * 2)
+            if 2 * draws <= more:
+                return Plan(*[replace(full, draws=int(more))] * 2)
         # Another sample saves about one pass for a gradient, and costs a reduction and Hessians.
         spent = self._reduction_cost + 2 * self._cost.hessian * size / self._units
         if _GROWTH * size <= self._units and spent < 2 * self._cost.gradient:

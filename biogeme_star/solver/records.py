@@ -1,6 +1,6 @@
 """What the solver is told, and what it tells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
@@ -53,6 +53,11 @@ class Iteration:
     sampling_time: float
     #: Seconds since the search began.
     elapsed_time: float
+
+    def after(self, last: 'Iteration') -> 'Iteration':
+        """The same step, counted on from the last one of another search."""
+        totals = ('iteration', 'epochs', 'hessian_epochs', 'elapsed_time')
+        return replace(self, **{name: getattr(self, name) + getattr(last, name) for name in totals})
 
 
 @dataclass(frozen=True, eq=False)

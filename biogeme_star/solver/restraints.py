@@ -1,7 +1,8 @@
 """Temporary bounds that keep the early steps in the basin of the user's starting values.
 
 While its coefficient is still far off, a Box-Cox exponent runs into a valley without a
-maximum, and an allocation parameter into a corner. A standard deviation overshoots to the other
+maximum, and an allocation parameter into a corner. While classes are alike, their shares
+leap. A standard deviation overshoots to the other
 sign, and so to another simulated optimum.
 """
 
@@ -21,7 +22,7 @@ _LEAST_LOADING = 0.1
 
 @dataclass(frozen=True)
 class Roles:
-    #: Exponents, nest parameters and allocation parameters.
+    #: Exponents, nest and allocation parameters, and class shares.
     shapes: Mask
     #: For each random term, the parameters that multiply it.
     loadings: list[Mask]

@@ -14,6 +14,7 @@ from biogeme_star.arrays import Floats, Mask
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.errors import DataError
+from biogeme_star.graph.landscape import share_parameters
 from biogeme_star.graph.roles import loadings, shape_parameters
 from biogeme_star.kernels.base import Evaluation, Need, Objective
 from biogeme_star.kernels.general import GeneralObjective
@@ -30,6 +31,7 @@ from biogeme_star.solver.restraints import Restraints, Roles
 from biogeme_star.solver.search import Search
 from biogeme_star.solver.start import is_possible, is_usable, usable_start
 from biogeme_star.studies.information import Information, information_at
+from biogeme_star.studies.optima import Optima, Optimum
 from biogeme_star.studies.outcome import Outcome, without_collinearity
 from biogeme_star.threads import single_threaded_blas
 
@@ -48,6 +50,8 @@ class Fit:
     #: The log likelihood at the model's initial values.
     initial_value: float
     seconds: float
+    #: Where all the starts led, if there were several.
+    optima: Optima | None = None
 
     @property
     def converged(self) -> bool:
@@ -56,6 +60,11 @@ class Fit:
     @property
     def value(self) -> float:
         return self.solution.evaluation.value
+
+    @property
+    def optimum(self) -> Optimum:
+        solution = self.solution
+        return Optimum(solution.point, self.value, solution.status, frozenset(self.unidentified))
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,8 @@ class Estimator:
     @cached_property
     def roles(self) -> Roles:
         root = self.problem.model.log_likelihood
-        return Roles(self.among(shape_parameters(root)), list(map(self.among, loadings(root))))
+        shapes = shape_parameters(root) | share_parameters(root)
+        return Roles(self.among(shapes), list(map(self.among, loadings(root))))
 
     def population(self, weights: Floats) -> Population:
         full = Sample.from_weights(weights)
@@ -125,7 +135,7 @@ class Estimator:
         kind = Published if algorithm.schedule == 'published' else Uniform
         return kind(population, rng, algorithm.initial_width)
 
-    def _settings(self, objective: Objective) -> Settings:
+    def settings(self, objective: Objective) -> Settings:
         """Users switch Hessians off because Biogeme's are dear. Those of a fast path are not."""
         settings = self.options.settings
         if not isinstance(objective, GeneralObjective):
@@ -141,13 +151,15 @@ class Estimator:
         weights: Floats | None = None,
         observer: Observer = lambda *_: None,
         keep_signs: bool = False,
+        initial_value: float | None = None,
     ) -> Fit:
+        """Giving the ``initial_value`` to report, be it NaN, saves a pass."""
         population = self.population(self.problem.weights if weights is None else weights)
         # Overflow is an ordinary event at a trial point, and the search tests for it.
         with single_threaded_blas(), np.errstate(all='ignore'):
             while True:
                 objective = self.selection.objective
-                fit = self._fit(objective, population, start, observer, keep_signs)
+                fit = self._fit(objective, population, start, observer, keep_signs, initial_value)
                 if self.selection.confirm(objective, fit.solution.point):
                     return fit
 
@@ -158,9 +170,10 @@ class Estimator:
         start: Floats,
         observer: Observer,
         keep_signs: bool,
+        initial_value: float | None,
     ) -> Fit:
         began = time.perf_counter()
-        problem, model, settings = self.problem, self.problem.model, self._settings(objective)
+        problem, model, settings = self.problem, self.problem.model, self.settings(objective)
         objective.prepare(
             Need.HESSIAN if settings.second_derivatives == 'analytical' else Need.BHHH
         )
@@ -169,7 +182,9 @@ class Estimator:
             population = replace(population, number_of_draws=1)
         evaluator = Evaluator(objective, population, (model.lower, model.upper), problem.magnitudes)
         search = Search(evaluator, self._schedule(population, objective), settings, observer)
-        solution, initial_value = self._searched(evaluator, search, start, keep_signs)
+        solution, initial_value = self._searched(
+            evaluator, search, start, keep_signs, initial_value
+        )
         outcome = without_collinearity(Outcome.of(evaluator, solution), population, settings)
 
         solution, diagnosis = outcome.solution, outcome.diagnosis
@@ -197,7 +212,12 @@ class Estimator:
         )
 
     def _searched(
-        self, evaluator: Evaluator, search: Search, start: Floats, keep_signs: bool
+        self,
+        evaluator: Evaluator,
+        search: Search,
+        start: Floats,
+        keep_signs: bool,
+        initial_value: float | None,
     ) -> tuple[Solution, float]:
         """The solution on all the draws, and the log likelihood at the model's initial values."""
         model, objective = self.problem.model, evaluator.objective
@@ -211,11 +231,12 @@ class Estimator:
         solution = search.run(point, there, restraints, [] if keep_signs else self.roles.loadings)
         if isinstance(objective, Matched):
             solution = search.refined(solution, objective)
-            initial_value = objective.exact_value(model.initial)
+            if initial_value is None:
+                initial_value = objective.exact_value(model.initial)
             return replace(solution, epochs=solution.epochs + objective.epochs), initial_value
-        if not np.array_equal(point, model.initial):
+        if initial_value is None and not np.array_equal(point, model.initial):
             there = evaluator(model.initial, evaluator.full)
-        return solution, there.value
+        return solution, there.value if initial_value is None else initial_value
 
     def _undefined(self, objective: Objective, full: Sample, point: Floats) -> DataError:
         table = self.problem.table

@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from joblib import Parallel, delayed
-
-from biogeme_star.studies.progress import progress_bar
 
 Data = TypeVar('Data')
 Job = TypeVar('Job')
@@ -39,25 +37,24 @@ def run_jobs(
     data: Data,
     jobs: Sequence[Job],
     workers: int,
-    description: str,
+    bar: Any,
 ) -> Iterator[tuple[int, Result]]:
     """Each job's position and ``function(data, job)``, as they finish."""
     waiting = dict(enumerate(jobs))
-    with progress_bar(description, total=len(jobs)) as bar:
-        for attempt in range(1, _ATTEMPTS + 1):
-            shared = _Shared(data)
-            tasks = [delayed(_run)(function, shared, *item) for item in waiting.items()]
-            parallel = Parallel(
-                workers, prefer='threads', batch_size=1, return_as='generator_unordered'
-            )
-            try:
-                for number, result in parallel(tasks):
-                    del waiting[number]
-                    bar.update()
-                    yield number, result
-                return
-            except CancelledError:
-                # Dask reruns a dead worker's tasks, unless the only copy of the data died too.
-                if attempt == _ATTEMPTS:
-                    raise
-                logger.warning('STAR: a worker was lost, and %d jobs are sent again.', len(waiting))
+    for attempt in range(1, _ATTEMPTS + 1):
+        shared = _Shared(data)
+        tasks = [delayed(_run)(function, shared, *item) for item in waiting.items()]
+        parallel = Parallel(
+            workers, prefer='threads', batch_size=1, return_as='generator_unordered'
+        )
+        try:
+            for number, result in parallel(tasks):
+                del waiting[number]
+                bar.update()
+                yield number, result
+            return
+        except CancelledError:
+            # Dask reruns a dead worker's tasks, unless the only copy of the data died too.
+            if attempt == _ATTEMPTS:
+                raise
+            logger.warning('STAR: a worker was lost, and %d jobs are sent again.', len(waiting))

@@ -13,6 +13,7 @@ from biogeme_star.solver.records import Status
 from biogeme_star.studies.fit import Estimator, Fit
 from biogeme_star.studies.jobs import run_jobs
 from biogeme_star.studies.labels import Labels
+from biogeme_star.studies.progress import progress_bar
 
 logger = logging.getLogger('biogeme.star')
 
@@ -34,7 +35,7 @@ def uninterrupted(fit: Fit) -> Fit:
 
 
 def _refit(estimator: Estimator, start: Floats, weights: Floats) -> Fit:
-    return uninterrupted(estimator.fit(start, weights, keep_signs=True))
+    return uninterrupted(estimator.fit(start, weights, keep_signs=True, initial_value=np.nan))
 
 
 def _resampled(problem: Problem, seed: np.random.SeedSequence) -> Floats:
@@ -79,10 +80,8 @@ def bootstrap(estimator: Estimator, fit: Fit, count: int) -> Bootstrap:
     seeds = np.random.SeedSequence(estimator.options.seed).spawn(count)
     points: dict[int, Floats | None] = {}
     try:
-        for number, point in run_jobs(
-            _replicate, original, seeds, estimator.options.workers, 'Bootstrap'
-        ):
-            points[number] = point
+        with progress_bar('Bootstrap', count) as bar:
+            points.update(run_jobs(_replicate, original, seeds, estimator.options.workers, bar))
     except KeyboardInterrupt:
         logger.warning('STAR: the bootstrap was interrupted after %d replicates.', len(points))
     estimates = [point for _, point in sorted(points.items()) if point is not None]
@@ -101,5 +100,6 @@ def _fold(estimator: Estimator, job: tuple[Floats, Integers]) -> Fit:
 def fit_folds(estimator: Estimator, start: Floats, held_out: list[Integers]) -> list[Fit]:
     """For each set of units, the fit on all the others."""
     jobs = [(start, units) for units in held_out]
-    fits = dict(run_jobs(_fold, estimator, jobs, estimator.options.workers, 'Validation'))
+    with progress_bar('Validation', len(jobs)) as bar:
+        fits = dict(run_jobs(_fold, estimator, jobs, estimator.options.workers, bar))
     return [fits[number] for number in range(len(jobs))]

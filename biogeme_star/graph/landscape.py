@@ -1,0 +1,63 @@
+"""What in a model's form allows it several optima."""
+
+from dataclasses import dataclass
+
+from biogeme_star import graph
+from biogeme_star.graph import Node
+from biogeme_star.graph.symmetry import class_sums, latent_classes, observes
+
+# A product of these is one of probabilities, and its logarithm is a sum.
+_PROBABILITIES = graph.CHOICE_MODELS | {'ordered', 'normal_cdf', 'panel_sum'}
+
+
+@dataclass(frozen=True)
+class Landscape:
+    #: For each mixture, each class's own parameters by role.
+    mixtures: list[list[dict[object, str]]]
+    #: The parameters that act on class shares alone.
+    shares: set[str]
+    #: Those that multiply or divide others. At 0 they switch those off, which parts two basins.
+    factors: set[str]
+    has_products: bool
+    has_crossed_nests: bool
+
+    @property
+    def classes(self) -> int:
+        return sum(map(len, self.mixtures))
+
+    @property
+    def is_rugged(self) -> bool:
+        return bool(self.mixtures) or self.has_products or self.has_crossed_nests
+
+
+def share_parameters(root: Node) -> set[str]:
+    parts = [
+        part
+        for node in class_sums(root)
+        for term in node.args
+        for part in (term.args if term.op == 'product' else (term,))
+    ]
+    names = [
+        {n for part in parts if observes(part) == own for n in part.parameters} for own in (0, 1)
+    ]
+    return names[0] - names[1]
+
+
+def _is_crossed(node: Node) -> bool:
+    members = [j for nest in node.payload.nests for j, _ in nest.members]
+    return len(members) > len(set(members))
+
+
+def landscape(root: Node) -> Landscape:
+    products = []
+    for node in graph.find([root], 'product', 'divide'):
+        parts = [a for a in node.args if a.parameters and a.kinds.isdisjoint(_PROBABILITIES)]
+        if len(parts) > 1:
+            products.append(parts)
+    return Landscape(
+        mixtures=latent_classes(root),
+        shares=share_parameters(root),
+        factors={part.payload for parts in products for part in parts if part.op == 'parameter'},
+        has_products=bool(products),
+        has_crossed_nests=any(map(_is_crossed, graph.find([root], 'mev'))),
+    )

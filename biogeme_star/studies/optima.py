@@ -1,0 +1,65 @@
+"""The optima that some starts have reached, and which of them is the best."""
+
+from dataclasses import dataclass
+
+from biogeme_star.arrays import Floats
+from biogeme_star.solver.records import Status
+
+# Log likelihoods within this many mean weights are one optimum. Scouts are within 1e-4 of theirs.
+_TIE = 2e-3
+
+
+@dataclass(eq=False)
+class Optimum:
+    point: Floats
+    value: float
+    status: Status
+    unidentified: frozenset[str]
+    #: How many starts reached it.
+    starts: int = 1
+
+
+class Optima:
+    """A regular optimum beats one that runs away. Otherwise the higher wins, or else the first."""
+
+    def __init__(self, first: Optimum, mean_weight: float) -> None:
+        self.mean_weight, self._tie = mean_weight, _TIE * mean_weight
+        self.best = self._first = first
+        self.found = [first]
+        #: Starts that were not followed to an optimum, and those that ran since the best was found.
+        self.dropped = self.since_best = 0
+
+    @property
+    def starts(self) -> int:
+        return self.dropped + sum(optimum.starts for optimum in self.found)
+
+    def is_regular(self, optimum: Optimum) -> bool:
+        """Far enough out, a parameter that runs away looks like one that is not identified."""
+        at_rest = optimum.status in (Status.CONVERGED, Status.STALLED)
+        return at_rest and optimum.unidentified <= self._first.unidentified
+
+    def rank(self, optimum: Optimum) -> tuple[bool, float]:
+        return self.is_regular(optimum), optimum.value + self._tie * 2 * (
+            optimum.status is Status.CONVERGED
+        )
+
+    def would_lead(self, optimum: Optimum) -> bool:
+        is_regular, value = self.rank(self.best)
+        return self.rank(optimum) > (is_regular, value + self._tie)
+
+    def add(self, optimum: Optimum) -> Optimum:
+        """Returns the entry that counts it."""
+        self.since_best += 1
+        if self.would_lead(optimum):
+            self.best, self.since_best = optimum, 0
+        else:
+            for known in (self.best, *self.found):
+                if known.status is optimum.status and abs(known.value - optimum.value) <= self._tie:
+                    known.starts += optimum.starts
+                    return known
+        self.found.append(optimum)
+        return optimum
+
+    def ranked(self) -> list[Optimum]:
+        """The best, and then the others from the highest down."""
+        return sorted(self.found, key=lambda each: (each is not self.best, -each.value))
