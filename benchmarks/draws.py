@@ -36,7 +36,7 @@ def print_times() -> None:
         made, seconds = [], []
         for make in (
             lambda kind: DrawFactory(None).get_generator(kind, 'xi')(*SHAPE),
-            lambda kind: generate_draws(model, {'xi': kind}, SHAPE[0]).values['xi'],
+            lambda kind: generate_draws(model, {'xi': kind}, SHAPE).values['xi'],
         ):
             np.random.seed(1)  # noqa: NPY002 - the stream that both use
             began = time.perf_counter()

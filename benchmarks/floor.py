@@ -45,7 +45,7 @@ def seconds_for_one(name: str) -> float:
 def print_model(name: str) -> None:
     estimator = prepare(CASES[name]().model(), star_newton)
     problem, objective = estimator.problem, estimator.selection.objective
-    tape, floor = objective._gradient_pass.tape, 0.0
+    tape, floor = objective.passes.gradient.tape, 0.0
     for level, begin, end in tape.stages[tape.stages[:, 0] > 0]:
         count = problem.table.rows if level & BY_ROW else problem.table.units
         count *= problem.number_of_draws if level & BY_DRAW else 1

@@ -19,5 +19,9 @@ class ModelError(StarError):
     """The specification cannot be estimated as it is written."""
 
 
+class ClusterError(StarError):
+    """The Dask cluster cannot do the work."""
+
+
 class NotApplicable(Exception):  # noqa: N818 - an answer, not a fault
     """A fast path does not cover the model. The message ends up in the results."""

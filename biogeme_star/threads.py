@@ -2,11 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that the controller finds it
@@ -16,6 +17,7 @@ Item = TypeVar('Item')
 Result = TypeVar('Result')
 
 _blas = ThreadpoolController().select(user_api='blas')
+_background: WeakSet[Future[Any]] = WeakSet()
 
 
 @cache
@@ -36,12 +38,12 @@ def once(function: Callable[[], Result]) -> Callable[[], Result]:
 
 def in_background(function: Callable[[], Any], threads: int) -> None:
     """Start work whose result is cached: whoever needs it first then finds it done."""
-    _pool(threads).submit(function)
+    _background.add(_pool(threads).submit(function))
 
 
 def map_in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], threads: int
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Results in the order of the items, so that their sum never depends on timing."""
 
     def limited(item: Item) -> Result:
@@ -96,4 +98,5 @@ def _forget_threads() -> None:
 
 
 if os.name == 'posix':
-    os.register_at_fork(after_in_child=_forget_threads)
+    # A child would inherit the locks of unfinished background work, but not its threads.
+    os.register_at_fork(before=lambda: wait(list(_background)), after_in_child=_forget_threads)

@@ -66,14 +66,22 @@ class LpmcError(Exception):
 
 def _read(path: Path, origin: object) -> pd.DataFrame:
     try:
-        frame = pd.read_csv(path, sep=None, engine='python', encoding='utf-8-sig')
+        # Only pandas' slow parser can find the separator itself, so the first line is read whole.
+        (header,) = pd.read_csv(
+            path, sep='\0', nrows=0, quoting=csv.QUOTE_NONE, encoding='utf-8-sig'
+        )
+        frame = pd.read_csv(path, sep=max('\t,;| ', key=header.count), encoding='utf-8-sig')
+        frame = frame.dropna(how='all', ignore_index=True)
     except (OSError, EOFError, ValueError, csv.Error, zlib.error) as error:
         raise LpmcError(f'Cannot read {origin} as a table: {error}') from error
     if absent := [name for name in COLUMNS if name not in frame.columns]:
         raise LpmcError(f'{origin} is not the LPMC data: it has no column {absent[0]!r}.')
     if len(frame) != TRIPS or frame[COLUMNS].isna().any(axis=None):
         whole = frame[COLUMNS].notna().all(axis=1).sum()
-        raise LpmcError(f'{origin} has {whole} whole rows, not {TRIPS}. Was it cut off?')
+        raise LpmcError(
+            f'{origin} has {whole} whole rows and {len(frame) - whole} with empty cells. '
+            f'The data has {TRIPS} whole rows and no others. Was it cut off or edited?'
+        )
     if texts := [name for name in COLUMNS if not pd.api.types.is_numeric_dtype(frame[name])]:
         raise LpmcError(f'The column {texts[0]!r} of {origin} holds text. Decimals take a point.')
     return frame.select_dtypes('number')

@@ -39,7 +39,7 @@ def test_draws_are_biogemes_own_stored_or_streamed(kind, in_memory, shape, monke
     monkeypatch.setattr(host_draws, '_MOST_STORED_BYTES', np.inf if in_memory else 0)
     types, frame = {'b': kind, 'a': 'NORMAL'}, trips(5)
     model = logit_model(frame, number_of_draws=shape[1], seed=7)
-    found = host_draws.generate_draws(model, types, shape[0]).values
+    found = host_draws.generate_draws(model, types, shape).values
     following = np.random.random()  # noqa: NPY002
     logit_model(frame, seed=7)
     expected = DrawFactory(None).generate_draws(types, list(types), *shape)

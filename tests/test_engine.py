@@ -202,7 +202,7 @@ def test_large_outer_products_and_fewer_draws_agree_with_the_general_path(mixed,
         objective_of(many_parameters(mixed, panel), StarNewton(evaluator=name))
         for name in ('auto', 'biogeme')
     )
-    assert engine._hessian_pass.products
+    assert engine.passes.hessian.products
     units = np.arange(1, problem.table.units, 2 if panel else 20)[:20]
     sample, point = Sample(units, problem.weights[units], 261), some_point(problem, 0)
     found, expected = (
@@ -224,7 +224,7 @@ def test_an_indicator_counted_once_is_computed_once():
         formula = ex.log(ex.MonteCarlo(ex.PanelLikelihoodTrajectory(kernel)))
         return objective_of(logit_model(frame, formula, panel=True, number_of_draws=4))[
             0
-        ]._gradient_pass.tape.effort
+        ].passes.gradient.tape.effort
 
     few, many = effort(1), effort(10)
     assert many[DRAW] - few[DRAW] > 200

@@ -80,6 +80,14 @@ def test_ordinary_variants_of_the_file_read_alike(table, options, monkeypatch):
     pd.testing.assert_frame_equal(lpmc.load(), table)
 
 
+def test_empty_rows_are_skipped_and_half_empty_ones_are_named(table):
+    table.reindex([-1, *range(43)]).to_csv('lpmc.dat', index=False, sep='\t')
+    pd.testing.assert_frame_equal(lpmc.load('lpmc.dat'), table)
+    pd.concat([table, table.iloc[:1, :3]]).to_csv('lpmc.dat', index=False)
+    with pytest.raises(lpmc.LpmcError, match='40 whole rows and 1 with empty cells'):
+        lpmc.load('lpmc.dat')
+
+
 @pytest.mark.parametrize(
     ('options', 'message'),
     [({'sep': ';', 'decimal': ','}, 'Decimals take a point'), ({'encoding': 'utf-16'}, 'utf-8')],
@@ -152,3 +160,9 @@ def test_the_hybrid_example():
     assert results.algorithm_has_converged
     assert path_of(results) == 'vector engine'
     assert results.final_log_likelihood == pytest.approx(-13544.5, abs=0.5)
+
+
+def test_the_forecast_example():
+    run = run_example('forecast.py', MPLBACKEND='Agg')
+    assert 'Value of time at the median fare' in run.stdout, run.stderr
+    assert os.path.getsize('value_of_time.png') > 10_000

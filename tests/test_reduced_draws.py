@@ -93,7 +93,7 @@ def test_a_smooth_integrand_meets_all_its_draws_once_and_a_sharp_one_gets_more_p
         sizes = [o.draws(sample) for o, _, sample, *_ in passes if sample.draws is None]
         return max(size for size in sizes if size < DRAWS), sizes.count(DRAWS)
 
-    passes = calls(EngineObjective, 'by_block')
+    passes = calls(EngineObjective, 'total')
     smooth, sharp = points_and_passes('smooth'), points_and_passes('sharp')
     assert smooth == (128, 1)
     assert sharp[0] > 128
@@ -134,7 +134,9 @@ def sobol(types, seed=1):
     model = logit_model(trips(5), number_of_draws=256, seed=seed)
     return {
         name: draws.of(slice(None))
-        for name, draws in host_draws.generate_draws(model, types, 40).values.items()
+        for name, draws in host_draws.generate_draws(
+            model, types, (40, model.number_of_draws)
+        ).values.items()
     }
 
 

@@ -20,6 +20,7 @@ from biogeme_star import StarNewton, star_newton
 from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
 from biogeme_star.kernels.base import Need
+from biogeme_star.sampling.units import population_of
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.records import Iteration
 from biogeme_star.solver.search import Search
@@ -72,7 +73,7 @@ def run_hamabs(model: BIOGEME, seed: int, trace: Trace) -> Evaluator:
     objective, problem = estimator.selection.objective, estimator.problem
     objective.prepare(Need.HESSIAN)
     start, bounds = problem.model.initial, (problem.model.lower, problem.model.upper)
-    evaluator = Evaluator(objective, estimator.population(problem.weights), bounds, 0 * start)
+    evaluator = Evaluator(objective, population_of(problem, problem.weights), bounds, 0 * start)
     with single_threaded_blas():
         for point, rows in Hamabs(evaluator, seed).steps(start, model.tolerance):
             trace.note(point, rows)

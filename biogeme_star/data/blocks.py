@@ -37,7 +37,7 @@ class Sample:
     @classmethod
     def from_weights(cls, weights: Floats) -> Sample:
         units = np.flatnonzero(weights)
-        return cls(units, weights[units])
+        return cls(units, weights if len(units) == len(weights) else weights[units])
 
     def __len__(self) -> int:
         return len(self.units)

@@ -121,3 +121,10 @@ def check_observations(cells: Cells) -> None:
                 f'{list_codes(table.values_of(node.args[0])[rows])}) is not available in '
                 f'{table.locate(rows)}.'
             )
+
+
+def check_keys(cells: Cells) -> None:
+    """For a forecast. There, a choice that is no alternative simply has the probability 0."""
+    for node in graph.find([cells.root], 'select'):
+        if node.args[0].is_data and (rows := _unknown(node, cells.table)).any():
+            _refuse_codes(node, rows & cells.relevant({node})[node], cells.table)

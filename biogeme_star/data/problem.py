@@ -1,14 +1,15 @@
 """What is to be estimated: a model, and the model with its data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from biogeme_star import graph
-from biogeme_star.arrays import Floats
-from biogeme_star.data.draws import Draws
+from biogeme_star.arrays import Floats, Integers
+from biogeme_star.data.blocks import Sample
+from biogeme_star.data.draws import Draws, StoredDraws
 from biogeme_star.data.relevance import relevant_rows
 from biogeme_star.data.table import Table
 from biogeme_star.graph import Node
@@ -64,6 +65,24 @@ class Problem:
     draws: dict[str, Draws]
     #: Whether the weights are sampling weights rather than counts.
     sampled: bool = False
+    #: Each unit's cluster, numbered from 0, if the errors are clustered.
+    clusters: Integers | None = None
+
+    def part(self, start: int, stop: int) -> 'Problem':
+        """Some consecutive units, for a kernel."""
+        draws = {name: source.part(start, stop) for name, source in self.draws.items()}
+        units = slice(start, stop)
+        # A new model leaves its cached forms behind.
+        return Problem(replace(self.model), self.table.of_units(units), self.weights[units], draws)
+
+    def on(self, sample: Sample) -> 'Problem':
+        """The sample alone, with its weights and its draws."""
+        units = sample.selector
+        draws: dict[str, Draws] = {
+            name: StoredDraws(np.array(source.of(units, sample.draws)))
+            for name, source in self.draws.items()
+        }
+        return Problem(self.model, self.table.of_units(units), sample.weights, draws)
 
     @property
     def number_of_draws(self) -> int:

@@ -21,7 +21,11 @@ def _switches(node: Node) -> Iterator[tuple[Node, list[Node]]]:
     """Each argument with the nodes that make it irrelevant where they are 0."""
     if node.op in graph.CHOICE_MODELS:
         pairs = zip(graph.utilities(node), graph.availabilities(node), strict=True)
-        yield from ((utility, [available]) for utility, available in pairs)
+        # The probability of one given alternative is 0 where that is not available.
+        choice, codes = node.args[0], node.payload.keys
+        is_given = choice.op == 'constant' and choice.payload in codes
+        own = [graph.availabilities(node)[codes.index(choice.payload)]] if is_given else []
+        yield from ((utility, [available, *own]) for utility, available in pairs)
         yield from ((arg, []) for arg in (node.args[0], *node.args[1 + len(node.payload.keys) :]))
     elif node.op in ('when', 'select'):
         yield node.args[0], []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from biogeme_star.errors import DataError
 from biogeme_star.graph import Node
 from biogeme_star.graph.numeric import Program
 from biogeme_star.threads import map_in_threads
+
+Selector = TypeVar('Selector', bound=slice | Integers)
 
 # About this many intermediate arrays are alive at once while data nodes are worked out.
 _LIVE_ARRAYS = 40
@@ -73,12 +75,20 @@ class Table:
     def first_rows(self, units: Integers) -> Integers:
         return units if self.starts is None else self.starts[units]
 
-    def rows_of(self, units: Integers) -> Integers:
+    def rows_of(self, units: Selector) -> Selector:
         if self.starts is None:
             return units
+        if isinstance(units, slice):
+            return cast(Selector, slice(self.starts[units.start], self.starts[units.stop]))
         lengths = self.lengths[units]
         skipped = self.starts[units] - (np.cumsum(lengths) - lengths)
         return np.arange(lengths.sum()) + np.repeat(skipped, lengths)
+
+    def of_units(self, units: slice | Integers) -> Table:
+        """A table of these alone. Consecutive ones are not copied."""
+        rows = self.rows_of(units)
+        starts = None if self.starts is None else np.append(0, np.cumsum(self.lengths[units]))
+        return Table({name: x[rows] for name, x in self.columns.items()}, self.labels[rows], starts)
 
     def positions(self, rows: Integers) -> Integers:
         return rows if self.order is None else self.order[rows]
@@ -106,21 +116,24 @@ class Table:
     def on_rows(self, program: Program, rows: slice | Integers) -> list[Any]:
         return program(self._columns_of(program, rows))
 
+    def fill(self, target: Floats, program: Program, rows: slice | Integers) -> None:
+        for position, values in program.results(self._columns_of(program, rows)):
+            target[position] = values
+
     def tabulate(self, nodes: Sequence[Node], threads: int = 1) -> Floats:
         """Data nodes on every row, as an array of shape (nodes, rows)."""
         program, result = Program(nodes), np.empty((len(nodes), self.rows))
         size = rows_in_block(_LIVE_ARRAYS)
-
-        def fill(start: int) -> None:
-            rows = slice(start, start + size)
-            for position, values in program.results(self._columns_of(program, rows)):
-                result[position, rows] = values
-
-        list(map_in_threads(fill, range(0, self.rows if nodes else 0, size), threads))
+        blocks = [slice(start, start + size) for start in range(0, self.rows if nodes else 0, size)]
+        list(
+            map_in_threads(lambda rows: self.fill(result[:, rows], program, rows), blocks, threads)
+        )
         return result
 
     def values_of(self, node: Node) -> Floats:
         """One data node on every row, without a copy where none is needed."""
+        if self.rows > rows_in_block(1) and node.args and 'column' in node.kinds:
+            return self.tabulate([node])[0]
         return np.broadcast_to(self.on_rows(Program([node]), slice(None))[0], self.rows)
 
     def locate(self, rows: Mask, shown: int = 5) -> str:

@@ -131,3 +131,17 @@ def in_log_domain(root: Node) -> Node:
         return graph.log(inner) if inner.op in graph.INTEGRALS else node
 
     return graph.transform(root, ['log'], change)
+
+
+def with_scaled_ratios(root: Node) -> Node:
+    """``root`` with each ratio of trajectories, a posterior mean say, safe from underflow."""
+    forms = _ScaledForms()
+
+    def change(node: Node) -> Node:
+        if not all('panel_sum' in arg.kinds for arg in node.args):
+            return node
+        above, below = (forms[arg] for arg in node.args)
+        scale = graph.exp(graph.subtract(above.exponent, below.exponent))
+        return graph.multiply(graph.divide(above.mantissa, below.mantissa), scale)
+
+    return graph.transform(root, ['divide'], change)

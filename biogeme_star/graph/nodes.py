@@ -23,9 +23,8 @@ KEYED = CHOICE_MODELS | {'select', 'ordered'}
 RANDOM = frozenset({'draw', 'random_variable'})
 INTEGRALS = frozenset({'monte_carlo', 'integrate'})
 # A 'shift' is a 0 that is added to a leaf, so that 'derive' can differentiate for it.
-_NOT_DATA = (
-    RANDOM | INTEGRALS | {'parameter', 'panel_sum', 'derive', 'shift', 'draw_peak', 'scaled_mean'}
-)
+_NOT_DATA = RANDOM | INTEGRALS | {'parameter', 'panel_sum', 'derive', 'shift', 'outputs'}
+_NOT_DATA |= {'draw_peak', 'scaled_mean'}
 #: The payload of an operation in the form that Biogeme's ``numerically_safe`` gives it.
 SAFE = 'safe'
 
@@ -112,6 +111,11 @@ def column(name: str) -> Node:
 
 def parameter(name: str) -> Node:
     return Node('parameter', payload=name)
+
+
+def outputs(formulas: Iterable[Node]) -> Node:
+    """Several formulas as one root."""
+    return Node('outputs', tuple(formulas))
 
 
 ZERO, ONE, MINUS_ONE = constant(0), constant(1), constant(-1)

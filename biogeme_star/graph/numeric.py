@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtr
 
-from biogeme_star.graph import SAFE, Node, postorder
+from biogeme_star.graph import SAFE, Node, column, postorder
 from biogeme_star.graph.formulas import spelt_out
 
 
@@ -26,6 +26,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     'expm1': np.expm1,
     'exp_below': lambda x, peak: np.exp(x - peak),
     'log': np.log,
+    'log_abs': lambda x: np.log(np.abs(x)),
     'power': operator.pow,
     'power_constant': operator.pow,
     'sin': np.sin,
@@ -74,11 +75,15 @@ def _rule(node: Node) -> Callable[..., Any]:
         return lambda *values: _select(node.payload.keys, *values)
     if is_elementary(node):
         return _RULES[node.op]
-    simpler = spelt_out(node)
+    # A formula would merge an argument that is a sum or a product into its own.
+    operands = tuple(
+        arg if arg.op == 'constant' else column(f'operand {k}') for k, arg in enumerate(node.args)
+    )
+    simpler = spelt_out(Node(node.op, operands, node.payload))
     if simpler is None:
         return lambda *values: node.payload.template.on_arrays(values)
-    program = Program([simpler], node.args)
-    return lambda *values: program(dict(zip(node.args, values, strict=True)))[0]
+    program = Program([simpler], operands)
+    return lambda *values: program(dict(zip(operands, values, strict=True)))[0]
 
 
 class Program:

@@ -20,15 +20,17 @@ from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, ModelError, StarError
 from biogeme_star.host.draws import KeptDraws, generate_draws
 from biogeme_star.host.estimate import diagnose_draws, finish, log_outcome, starting_point
-from biogeme_star.host.results import StarResults, build_results, saved_results, without_derivatives
+from biogeme_star.host.results import build_results, saved_results, without_derivatives
 from biogeme_star.host.saved_iterations import SavedIterations
 from biogeme_star.host.specification import (
     checked_problem,
+    cluster_column,
     read_model,
     read_options,
     read_table,
     weights_meaning,
 )
+from biogeme_star.host.star_results import StarResults
 from biogeme_star.studies.fit import Estimator, Fit, Options
 from biogeme_star.studies.jobs import run_jobs
 from biogeme_star.studies.progress import progress_bar
@@ -60,7 +62,9 @@ class _Common:
 
     def estimator(self, model: Model) -> Estimator:
         problem, draws = (
-            checked_problem(model, self.table, self.weights_meaning),
+            checked_problem(
+                model, self.table, self.weights_meaning, self.options.algorithm.cluster
+            ),
             self.draws_of(model),
         )
         return Estimator(replace(problem, draws=draws.values if draws else {}), self.options)
@@ -84,13 +88,15 @@ def log_refusal(name: str, error: Exception) -> None:
 
 def _common(biogeme: BIOGEME, algorithm: StarNewton, models: Sequence[Model]) -> _Common:
     variables = dict.fromkeys(name for model in models for name in model.variables)
-    table, draws = read_table(biogeme.database, variables), {}
+    table, draws = read_table(biogeme.database, [*variables, *cluster_column(algorithm)]), {}
     for model in models:
         types = tuple(model.draw_types.items())
         if types and types not in draws:
             if biogeme.seed:
                 np.random.seed(biogeme.seed)  # noqa: NPY002 - as Biogeme does for each entry
-            draws[types] = generate_draws(biogeme, model.draw_types, table.units)
+            draws[types] = generate_draws(
+                biogeme, model.draw_types, (table.units, int(biogeme.number_of_draws))
+            )
     meaning = weights_meaning(biogeme, algorithm, models[0])
     return _Common(table, draws, read_options(biogeme, algorithm), meaning)
 
@@ -144,15 +150,13 @@ class _Catalog:
             results = build_results(named, algorithm, model, common.table, fit)
             if not quick:
                 finish(named, results, fit, common.estimator(model) if run_bootstrap else None)
-                self._diagnose_draws(entries[number], results)
+                self._diagnose_draws(entries[number], algorithm, results)
             yield keys[number], without_derivatives(results) if quick else results
 
-    def _diagnose_draws(self, entry: _Entry, results: StarResults) -> None:
+    def _diagnose_draws(self, entry: _Entry, algorithm: StarNewton, results: StarResults) -> None:
         selected = self.controller.get_configuration()
         self.controller.set_configuration(entry.configuration)
-        # This makes the copy forget whatever Biogeme has built for another entry.
-        entry.biogeme.use_flatten_database = entry.biogeme.database.is_panel()
-        diagnose_draws(entry.biogeme, results)
+        diagnose_draws(entry.biogeme, algorithm, results)
         self.controller.set_configuration(selected)
 
 

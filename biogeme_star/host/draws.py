@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache, cached_property, partial, wraps
 
@@ -110,20 +110,25 @@ def _check_memory(kinds: list[str], shape: tuple[int, int], available: int) -> N
         )
 
 
-def generate_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> KeptDraws:
-    """Biogeme's draws by name. NumPy's global stream moves on as it does under Biogeme."""
-    shape, available = (units, int(biogeme.number_of_draws)), available_memory()
+def generate_draws(
+    biogeme: BIOGEME, types: dict[str, str], shape: tuple[int, int], rotated: bool = False
+) -> KeptDraws:
+    """Biogeme's draws by name. NumPy's global stream moves on as it does under Biogeme.
+
+    ``rotated`` is for Biogeme's check of the draws, which makes Halton's random.
+    """
+    available = available_memory()
     factory = DrawFactory(biogeme.random_number_generators)
     sobol_names = _sobol_names(factory, types)
     _check_memory(
         [kind for name, kind in types.items() if name not in sobol_names], shape, available
     )
-    if shape[1] <= LOW_NUMBER_OF_DRAWS:
+    if shape[1] <= LOW_NUMBER_OF_DRAWS and not rotated:
         logger.warning(
             'The number of draws (%d) is low. The results may not be meaningful.', shape[1]
         )
     size = 8 * len(types) * shape[0] * shape[1]
-    in_memory = size <= min(_MOST_STORED_BYTES, _MOST_STORED_SHARE * available)
+    in_memory = size <= min(_MOST_STORED_BYTES, _MOST_STORED_SHARE * available) and not rotated
     began, threads = time.perf_counter(), int(biogeme.number_of_threads) or cpu_count()
     sobol, values = SobolSequence(sobol_names, shape), {}
     for name, kind in types.items():
@@ -131,7 +136,7 @@ def generate_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> KeptD
             draws = sobol.draws(name, kind)
             values[name] = stored(draws, threads) if in_memory else draws
         elif (native := NativeType.named(kind)) is not None:
-            values[name] = native.draws(shape, in_memory, threads)
+            values[name] = replace(native, is_rotated=rotated).draws(shape, in_memory, threads)
         else:
             values[name] = _from_generator(factory, name, kind, shape)
     return KeptDraws(values, types, shape, timedelta(seconds=time.perf_counter() - began))
@@ -140,7 +145,12 @@ def generate_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> KeptD
 def _held_by(elements: ModelElements | None) -> KeptDraws | None:
     """The draws that Biogeme has made itself, if it has."""
     management = None if elements is None else elements._draws_management
-    if elements is None or management is None or vars(management).get('draws') is None:
+    if (
+        elements is None
+        or management is None
+        or isinstance(management, _LentDraws)
+        or management.draws is None
+    ):
         return None
     names, draws = elements.expressions_registry.draws_names, management.draws
     values: dict[str, Draws] = {
@@ -150,33 +160,43 @@ def _held_by(elements: ModelElements | None) -> KeptDraws | None:
     return KeptDraws(values, management.draw_types, draws.shape[:2], management.processing_time)
 
 
-def _first_to_suit(
-    biogeme: BIOGEME, types: dict[str, str], units: int, *candidates: KeptDraws | None
-) -> KeptDraws | None:
-    shape = units, int(biogeme.number_of_draws)
-    return next((kept for kept in candidates if kept and kept.suit(types, shape)), None)
+def _shape(biogeme: BIOGEME, units: int) -> tuple[int, int]:
+    return units, int(biogeme.number_of_draws)
+
+
+def _of_the_evaluator(biogeme: BIOGEME, types: dict[str, str], units: int) -> KeptDraws | None:
+    evaluator = biogeme._function_evaluator
+    candidates = kept_draws(biogeme), evaluator and _held_by(evaluator.model_elements)
+    return next((k for k in candidates if k and k.suit(types, _shape(biogeme, units))), None)
 
 
 def estimation_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> dict[str, Draws]:
     if not types:
         return {}
-    evaluator = biogeme._function_evaluator
-    own = None if evaluator is None else _held_by(evaluator.model_elements)
-    earlier = _first_to_suit(biogeme, types, units, kept_draws(biogeme), own)
-    kept = biogeme.star_draws = earlier or generate_draws(biogeme, types, units)
+    earlier, shape = _of_the_evaluator(biogeme, types, units), _shape(biogeme, units)
+    kept = biogeme.star_draws = earlier or generate_draws(biogeme, types, shape)
     is_new = earlier is None or all('HALTON' in kind.upper() for kind in types.values())
-    biogeme.star_simulation_draws = kept if is_new else generate_draws(biogeme, types, units)
+    biogeme.star_simulation_draws = kept if is_new else generate_draws(biogeme, types, shape)
     return kept.values
 
 
 def simulation_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> dict[str, Draws]:
     if not types:
         return {}
+    shape = _shape(biogeme, units)
     candidates = _held_by(biogeme._model_elements), vars(biogeme).get('star_simulation_draws')
-    kept = _first_to_suit(biogeme, types, units, *candidates) or generate_draws(
-        biogeme, types, units
-    )
-    biogeme.star_simulation_draws = kept
+    kept = next((k for k in candidates if k and k.suit(types, shape)), None)
+    kept = biogeme.star_simulation_draws = kept or generate_draws(biogeme, types, shape)
+    return kept.values
+
+
+def evaluator_draws(biogeme: BIOGEME, types: dict[str, str], units: int) -> dict[str, Draws]:
+    """Those of ``calculate_init_likelihood``, which a later estimation then keeps."""
+    if not types:
+        return {}
+    if (kept := _of_the_evaluator(biogeme, types, units)) is None:
+        simulation_draws(biogeme, types, units)
+        kept = biogeme.star_draws = biogeme.star_simulation_draws
     return kept.values
 
 

@@ -18,17 +18,16 @@ from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
 from biogeme_star.data.problem import Model
 from biogeme_star.errors import OptionError
+from biogeme_star.host.reports import write_html, write_yaml
 from biogeme_star.host.results import (
-    StarResults,
     as_star_results,
     build_results,
     was_interrupted,
     without_derivatives,
-    write_html,
-    write_yaml,
 )
 from biogeme_star.host.saved_iterations import SavedIterations
 from biogeme_star.host.specification import prepare
+from biogeme_star.host.star_results import StarResults
 from biogeme_star.host.trees import walk
 from biogeme_star.solver.records import Iteration, Status
 from biogeme_star.studies.fit import Estimator, Fit
@@ -96,7 +95,7 @@ def _fit(
     log_outcome(biogeme.model_name, fit)
     # Biogeme rebuilds these when it next needs them. It simulates a panel by person.
     biogeme.use_flatten_database = biogeme.database.is_panel()
-    biogeme._function_evaluator = None
+    biogeme._function_evaluator, biogeme.star_algorithm = None, algorithm
     return estimator, fit, build_results(biogeme, algorithm, problem.model, problem.table, fit)
 
 
@@ -171,7 +170,8 @@ def estimate_or_load(
         results = as_star_results(EstimationResults.from_yaml_file(filename=name))
         biogeme._validate_loaded_estimation_results(results=results)
         results = _completed(biogeme, algorithm, results, name, run_bootstrap)
-    return diagnose_draws(biogeme, results)
+        biogeme.star_algorithm = algorithm
+    return diagnose_draws(biogeme, algorithm, results)
 
 
 def _completed(
@@ -193,15 +193,15 @@ def _completed(
     if not replicates:
         estimator = prepare(biogeme, algorithm)
         start = starting_point(estimator.problem.model, saved.get_beta_values())
-        fit = uninterrupted(estimator.fit(start, keep_signs=True))
+        fit = uninterrupted(estimator.fit(start, is_refit=True))
         write_yaml(biogeme, saved, name, _add_bootstrap(biogeme, saved, estimator, fit))
     return saved
 
 
-def diagnose_draws(biogeme: BIOGEME, results: StarResults) -> StarResults:
+def diagnose_draws(biogeme: BIOGEME, algorithm: StarNewton, results: StarResults) -> StarResults:
     """Biogeme's own check of the draws, if its parameters ask for it (since 3.3.4)."""
     if getattr(biogeme, 'monte_carlo_diagnostic_auto', False) and not was_interrupted(results):
-        biogeme.check_monte_carlo_stability(estimation_results=results)
+        biogeme.check_monte_carlo_stability(estimation_results=results, algorithm=algorithm)
     return results
 
 
@@ -211,7 +211,7 @@ def resume_bootstrap(
     """The replicates for Biogeme's ``complete_estimation_results``."""
     estimator = prepare(biogeme, algorithm)
     fit = estimator.fit(
-        starting_point(estimator.problem.model, estimated_parameters), keep_signs=True
+        starting_point(estimator.problem.model, estimated_parameters), is_refit=True
     )
     replicates = bootstrap(estimator, uninterrupted(fit), int(biogeme.bootstrap_samples))
     if replicates.skipped:

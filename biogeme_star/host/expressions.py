@@ -84,8 +84,10 @@ def _derive(expression: Any, read: Reading) -> Node:
     if leaf is None:
         return graph.ZERO
     key = host.Beta if expression.beta is not None else host.Variable, leaf.name
-    shift = Node('shift', payload=id(expression))
-    shifted = graph.add(read.shifts.get(key, graph.ZERO), shift)
+    outer = read.shifts.get(key, graph.ZERO)
+    # Derivatives for one leaf share their shift, and so their work, unless one is inside another.
+    shift = Node('shift', payload=(key[0].__name__, leaf.name, len(graph.find([outer], 'shift'))))
+    shifted = graph.add(outer, shift)
     inner = Reading(read.numerically_safe, {**read.shifts, key: shifted})
     return Node('derive', (inner.all_of(expression.child), shift))
 

@@ -11,58 +11,26 @@ from typing import Any, NoReturn
 from biogeme import optimization
 from biogeme.assisted import AssistedSpecification, ParetoPostProcessing
 from biogeme.biogeme import BIOGEME
+from biogeme.jax_calculator import single_formula
+from biogeme.sampling_of_alternatives import ChoiceSetsGeneration
 
-from biogeme_star.algorithm import BY_NAME, StarNewton, star_newton
+from biogeme_star.algorithm import BY_NAME, StarNewton
 from biogeme_star.errors import OptionError
-from biogeme_star.host import watchers
+from biogeme_star.host import simulation, watchers
 from biogeme_star.host.catalog import estimate_catalog
+from biogeme_star.host.choice_sets import sample_and_merge
 from biogeme_star.host.estimate import estimate, estimate_or_load, quick_estimate, resume_bootstrap
+from biogeme_star.host.reports import speed_up_tables
 from biogeme_star.host.results import saved_results, was_refused
 from biogeme_star.host.searches import for_a_search, keep_settings, searching
+from biogeme_star.host.stability import on_our_kernels
+from biogeme_star.host.switch import inherited, reach_workers, take_algorithm
 from biogeme_star.host.validation import validate
 
 logger = logging.getLogger('biogeme.star')
 
 # Arguments of ``estimate`` that Biogeme still lets through, and ignores.
 _OBSOLETE = ('recycle', 'bootstrap', 'algo_parameters', 'algoParameters')
-
-_enabled: StarNewton | None = None
-#: The algorithm of the call in progress, for the calls that Biogeme makes within it.
-_inherited: ContextVar[StarNewton | None] = ContextVar('inherited', default=None)
-
-
-def _ours(algorithm: object) -> StarNewton | None:
-    if algorithm is StarNewton:
-        raise OptionError('StarNewton is a class: pass star_newton, or StarNewton(...).')
-    if isinstance(algorithm, str):
-        return BY_NAME.get(algorithm)
-    return algorithm if isinstance(algorithm, StarNewton) else None
-
-
-def enable(algorithm: StarNewton = star_newton) -> None:
-    """Use STAR for every estimation in this process, until ``disable()``."""
-    global _enabled
-    if _ours(algorithm) is None:
-        raise OptionError(
-            f'enable() takes star_newton, star_bfgs or a StarNewton, not {algorithm!r}.'
-        )
-    _enabled = _ours(algorithm)
-
-
-def disable() -> None:
-    """Undo ``enable()``."""
-    global _enabled
-    _enabled = None
-
-
-def _take_algorithm(biogeme: BIOGEME, kwargs: dict[str, Any]) -> StarNewton | None:
-    """Our algorithm for this call, if any. Someone else's stays in ``kwargs``, for Biogeme."""
-    requested = kwargs.pop('algorithm', None)
-    if requested is None:
-        return _inherited.get() or _enabled or BY_NAME.get(biogeme.optimization_algorithm)
-    if _ours(requested) is None:
-        kwargs['algorithm'] = requested
-    return _ours(requested)
 
 
 @contextmanager
@@ -74,15 +42,22 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
         variable.reset(token)
 
 
-def _route(name: str, ours: Callable[..., Any]) -> None:
-    """Give a method an ``algorithm=`` argument. ``ours`` receives the others by name."""
+def _route(name: str, ours: Callable[..., Any], follows: bool = False) -> None:
+    """Give a method an ``algorithm=`` argument. ``ours`` receives the others by name.
+
+    A method that ``follows`` an estimation takes that estimation's algorithm.
+    """
     original = getattr(BIOGEME, name)
     signature = inspect.signature(original)
 
     @wraps(original)
     def method(self: BIOGEME, *args: Any, **kwargs: Any) -> Any:
-        algorithm = _take_algorithm(self, kwargs)
+        algorithm = take_algorithm(self, kwargs)
+        if algorithm is None and follows and 'algorithm' not in kwargs:
+            algorithm = vars(self).get('star_algorithm')
         if algorithm is None:
+            if name in ('estimate', 'quick_estimate'):
+                self.star_algorithm = None
             return original(self, *args, **kwargs)
         for obsolete in set(_OBSOLETE).intersection(kwargs).difference(signature.parameters):
             logger.warning('The argument %r of %s is obsolete, and is ignored.', obsolete, name)
@@ -94,6 +69,18 @@ def _route(name: str, ours: Callable[..., Any]) -> None:
     setattr(BIOGEME, name, method)
 
 
+def _route_function(owner: Any, name: str, ours: Callable[..., Any]) -> None:
+    """The same for what has no BIOGEME object. ``ours`` takes the algorithm first."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        algorithm = take_algorithm(None, kwargs)
+        return original(*args, **kwargs) if algorithm is None else ours(algorithm, *args, **kwargs)
+
+    setattr(owner, name, function)
+
+
 def _estimate(biogeme: BIOGEME, algorithm: StarNewton, recycle: bool = False, **rest: Any) -> Any:
     return (saved_results(biogeme) if recycle else None) or estimate(biogeme, algorithm, **rest)
 
@@ -103,10 +90,10 @@ def _route_search(kind: type, name: str) -> None:
 
     @wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        algorithm = _take_algorithm(self.biogeme_object, kwargs)
+        algorithm = take_algorithm(self.biogeme_object, kwargs)
         if algorithm is None:
             return original(self, *args, **kwargs)
-        with _setting(_inherited, algorithm), _setting(searching, self.biogeme_object):
+        with _setting(inherited, algorithm), _setting(searching, self.biogeme_object):
             found = original(self, *args, **kwargs)
         return {key: results for key, results in found.items() if not was_refused(results)}
 
@@ -134,3 +121,13 @@ def install() -> None:
     _route_search(ParetoPostProcessing, 'reestimate')
     keep_settings()
     watchers.install()
+    for name in ('simulate', 'confidence_intervals', 'calculate_init_likelihood'):
+        _route(name, getattr(simulation, name), follows=True)
+    if check := getattr(BIOGEME, 'check_monte_carlo_stability', None):  # Since 3.3.4.
+        _route(check.__name__, on_our_kernels(check), follows=True)
+    _route_function(
+        single_formula, 'calculate_single_formula_from_expression', simulation.single_formula
+    )
+    _route_function(ChoiceSetsGeneration, 'sample_and_merge', sample_and_merge)
+    speed_up_tables()
+    reach_workers()

@@ -1,17 +1,12 @@
-"""Build Biogeme's results object and write its reports."""
+"""Build Biogeme's results object."""
 
-import html
-from dataclasses import MISSING, fields, replace
+from dataclasses import MISSING, fields
 from datetime import timedelta
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from biogeme.biogeme import BIOGEME
-from biogeme.filenames import get_new_file_name
-from biogeme.results_processing import EstimationResults, RawEstimationResults, generate_html_file
+from biogeme.results_processing import EstimationResults, RawEstimationResults
 
 from biogeme_star import graph
 from biogeme_star.algorithm import StarNewton
@@ -21,86 +16,17 @@ from biogeme_star.data.table import Table
 from biogeme_star.errors import StarError
 from biogeme_star.host.draws import kept_draws
 from biogeme_star.host.specification import free_betas
-from biogeme_star.solver.records import Iteration, Status
+from biogeme_star.host.star_results import COUNTS, SAMPLING, StarResults
+from biogeme_star.solver.records import Status
 from biogeme_star.studies.fit import Fit
-from biogeme_star.studies.information import Information
 from biogeme_star.studies.optima import Optima, Optimum
 
 _REFUSED = 'STAR, which refused the model'
-_SAMPLING, _COUNTS = 'sampling weights', 'counts'
-# Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
-_REBASED = 'star_rebased'
 _OPTIMA_SHOWN = 10
-
-
-def _array(values: Any) -> Any:
-    return None if values is None else np.array(values, dtype=np.float64)
-
-
-class StarResults(EstimationResults):
-    """Biogeme's results, with the iterations, and with matrices inverted once and scaled."""
-
-    def __init__(
-        self,
-        raw_estimation_results: RawEstimationResults,
-        iterations: tuple[Iteration, ...] | None = None,
-        rebased: dict[str, Any] | None = None,
-        optima: list[Optimum] | None = None,
-    ) -> None:
-        super().__init__(raw_estimation_results)
-        self.star_iterations, self.star_rebased, self.star_optima = iterations, rebased, optima
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Biogeme's __getattr__ raises an error that pickle does not expect of an empty object.
-        return StarResults, (self.raw_estimation_results, *self._extras)
-
-    @property
-    def _extras(self) -> tuple[Any, ...]:
-        return self.star_iterations, self.star_rebased, self.star_optima
-
-    def changed(self, **fields: Any) -> 'StarResults':
-        raw = replace(self.raw_estimation_results, **fields)
-        return StarResults(raw, *self._extras)
-
-    @cached_property
-    def _covariances(self) -> dict[str, Floats]:
-        raw = self.raw_estimation_results
-        stored = self.star_rebased or {'hessian': raw.hessian, 'bhhh': raw.bhhh, 'basis': None}
-        sampled = raw.optimization_messages.get('Weights') == _SAMPLING
-        matrices = {name: _array(values) for name, values in stored.items()}
-        return Information(sampled=sampled, **matrices).covariances()
-
-    def _covariance(self, kind: str) -> Any:
-        if self.are_derivatives_available and kind in self._covariances:
-            return self._covariances[kind].copy()
-        # Biogeme explains what is missing.
-        return getattr(super(), f'{kind}_variance_covariance_matrix')
-
-    rao_cramer_variance_covariance_matrix = property(lambda self: self._covariance('rao_cramer'))
-    robust_variance_covariance_matrix = property(lambda self: self._covariance('robust'))
-    bhhh_variance_covariance_matrix = property(lambda self: self._covariance('bhhh'))
-
-    @property
-    def bootstrap_variance_covariance_matrix(self) -> Floats:
-        # For one parameter, Biogeme's is a number.
-        return np.atleast_2d(super().bootstrap_variance_covariance_matrix)
-
-    def dump_yaml_file(self, filename: str) -> None:
-        super().dump_yaml_file(filename=filename)
-        if self.star_rebased is not None:
-            with open(filename, 'a', encoding='utf-8') as file:
-                yaml.safe_dump({_REBASED: self.star_rebased}, file)
 
 
 def ran_star(results: EstimationResults) -> bool:
     return str((results.optimization_messages or {}).get('Algorithm')).startswith('STAR')
-
-
-def reloaded(results: EstimationResults, filename: str) -> StarResults:
-    """Results that Biogeme has read from this file, with the errors that they first had."""
-    _, key, rest = Path(filename).read_text(encoding='utf-8').rpartition(f'\n{_REBASED}:')
-    rebased = yaml.safe_load(key + rest)[_REBASED] if key else None
-    return StarResults(results.raw_estimation_results, rebased=rebased)
 
 
 def as_star_results(results: EstimationResults) -> StarResults:
@@ -150,12 +76,13 @@ def _search_messages(optima: Optima) -> dict[str, str | None]:
 def _messages(fit: Fit, algorithm: StarNewton, model: Model) -> dict[str, Any]:
     solution = fit.solution
     method = 'Newton' if fit.used_hessians else 'BFGS'
-    weights = _SAMPLING if fit.information.sampled else _COUNTS
+    weights = SAMPLING if fit.sampled else COUNTS
     messages = {
         'Algorithm': f'STAR ({method} trust region, {algorithm.schedule} schedule)',
         'Evaluation path': fit.path,
         'Reason for the general path': fit.reason,
         'Weights': None if model.weight is graph.ONE else weights,
+        'Clusters': algorithm.cluster and f'{fit.clusters}, by {algorithm.cluster}',
         'Cause of termination': solution.status.value,
         'Parameters not identified': ', '.join(fit.unidentified) or None,
         'Diverging parameters': ', '.join(fit.diverging) or None,
@@ -247,32 +174,3 @@ def refused_results(biogeme: BIOGEME, error: Exception) -> StarResults:
 def without_derivatives(results: StarResults) -> StarResults:
     """The results in the form that ``quick_estimate`` returns."""
     return results.changed(gradient=[], hessian=[[]], bhhh=[[]], initial_log_likelihood=None)
-
-
-def write_yaml(biogeme: BIOGEME, results: StarResults, name: str | None, complete: bool) -> str:
-    """Write the YAML file. Since 3.3.4, Biogeme resumes a bootstrap that is not ``complete``."""
-    biogeme.yaml_filename = name = name or get_new_file_name(biogeme.model_name, 'yaml')
-    if 'bootstrap_complete' in {field.name for field in fields(RawEstimationResults)}:
-        results.raw_estimation_results.bootstrap_complete = complete
-    results.dump_yaml_file(filename=name)
-    return name
-
-
-def write_html(biogeme: BIOGEME, results: StarResults) -> None:
-    """Write Biogeme's page from a copy with escaped names, because Biogeme escapes nothing."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {plain(key): plain(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [plain(item) for item in value]
-        return html.escape(value, quote=False) if isinstance(value, str) else value
-
-    raw = results.raw_estimation_results
-    texts = ('model_name', 'data_name', 'beta_names', 'types_of_draws', 'optimization_messages')
-    escaped = results.changed(**{name: plain(getattr(raw, name)) for name in texts})
-    # Biogeme 3.3.2 has no groups of parameters.
-    groups = getattr(biogeme, 'group_of_parameters', None)
-    options = {'group_of_parameters': plain(groups)} if groups else {}
-    biogeme.html_filename = get_new_file_name(biogeme.model_name, 'html')
-    generate_html_file(filename=biogeme.html_filename, estimation_results=escaped, **options)

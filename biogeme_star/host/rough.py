@@ -14,6 +14,7 @@ from biogeme_star.host.estimate import log_outcome
 from biogeme_star.host.reducer import check_size
 from biogeme_star.host.results import build_results
 from biogeme_star.host.specification import prepare
+from biogeme_star.sampling.units import population_of
 from biogeme_star.studies.fit import Estimator, Fit
 from biogeme_star.studies.information import scaled_inverse
 
@@ -58,9 +59,9 @@ def rough_estimate(
     estimator = prepare(model, algorithm)
     problem = estimator.problem
     size = size or max(_LEAST_UNITS, _UNITS_PER_PARAMETER * len(problem.model.names))
-    population = estimator.population(problem.weights)
+    population = population_of(problem, problem.weights)
     rng = np.random.default_rng(estimator.options.seed)
-    sample = population.sample(population.reducer.by_size(size, rng))
+    sample = population.balanced(size, rng, cuts=2)
     weights = np.zeros(problem.table.units)
     weights[sample.units] = sample.weights
     fit = estimator.fit(problem.model.initial, weights)

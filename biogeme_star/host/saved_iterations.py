@@ -2,8 +2,6 @@
 
 import logging
 import math
-import os
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 from biogeme.biogeme import BIOGEME
 
 from biogeme_star.arrays import Floats
+from biogeme_star.host.yaml_file import replace_file
 
 logger = logging.getLogger('biogeme.star')
 
@@ -36,21 +35,15 @@ class SavedIterations:
         return values
 
     def write(self, point: Floats) -> None:
-        """Replace the file in one step, so that a killed run leaves a whole one."""
         if self._path is None:
             return
         lines = [
             f'{name} = {value}\n' for name, value in zip(self._names, point.tolist(), strict=True)
         ]
-        draft = Path(f'{self._path}.{os.getpid()}.{threading.get_ident()}.tmp')
         try:
-            draft.write_text(''.join(lines), encoding='utf-8')
-            draft.replace(self._path)
+            replace_file(self._path, ''.join(lines))
         except OSError as error:
             # Windows refuses while another program reads the file. The next step tries again.
             log = logger.debug if self._has_failed else logger.warning
             log('STAR: %s was not updated, and the estimation goes on: %s', self._path, error)
             self._has_failed = True
-        finally:
-            with suppress(OSError):
-                draft.unlink()

@@ -11,7 +11,8 @@ from biogeme.biogeme import BIOGEME
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.errors import DataError, ModelError
 from biogeme_star.host.catalog import log_refusal
-from biogeme_star.host.results import StarResults, refused_results, was_interrupted
+from biogeme_star.host.results import refused_results, was_interrupted
+from biogeme_star.host.star_results import StarResults
 
 #: The user's object during an assisted search.
 searching: ContextVar[BIOGEME | None] = ContextVar('searching', default=None)

@@ -1,6 +1,6 @@
 """Read what is to be estimated, and how, from a BIOGEME object."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +12,11 @@ from joblib import cpu_count
 
 from biogeme_star import graph
 from biogeme_star.algorithm import StarNewton
-from biogeme_star.data.audit import audit
+from biogeme_star.data.audit import audit, check_memory, cluster_numbers
 from biogeme_star.data.problem import Model, Problem
 from biogeme_star.data.table import Table
 from biogeme_star.errors import ModelError
+from biogeme_star.graph import Node
 from biogeme_star.host.draws import estimation_draws
 from biogeme_star.host.expressions import read_expression
 from biogeme_star.host.trees import walk
@@ -49,29 +50,42 @@ def free_betas(biogeme: BIOGEME) -> dict[str, Beta]:
     return {beta.name: beta for beta in (*first, *reversed(last))}
 
 
-def read_model(biogeme: BIOGEME) -> Model:
-    if biogeme.log_like is None:
-        raise ModelError('No log likelihood function has been specified.')
+def read_formulas(biogeme: BIOGEME, root: Callable[[], Node]) -> Model:
+    """A model without weights. ``root`` reads its formula, once the Betas have their values."""
     if biogeme.database.is_panel():
         _apply_pending_values(biogeme)
-    betas, safe = free_betas(biogeme), bool(biogeme.numerically_safe)
+    betas = free_betas(biogeme)
     lower = [-np.inf if beta.lower_bound is None else beta.lower_bound for beta in betas.values()]
     upper = [np.inf if beta.upper_bound is None else beta.upper_bound for beta in betas.values()]
-    for beta, low, high in zip(betas.values(), lower, upper, strict=True):
-        if not low <= high:
-            raise ModelError(f'The bounds of {beta.name!r}, {low} and {high}, leave it no value.')
-        if not np.isfinite(beta.init_value):
-            raise ModelError(f'The starting value of {beta.name!r} is {beta.init_value}.')
     leaves = walk(biogeme.formulas.values())
     return Model(
-        log_likelihood=read_expression(biogeme.log_like, safe),
-        weight=graph.ONE if biogeme.weight is None else read_expression(biogeme.weight, safe),
+        log_likelihood=root(),
+        weight=graph.ONE,
         names=tuple(betas),
         initial=np.array([beta.init_value for beta in betas.values()], dtype=np.float64),
         lower=np.array(lower, dtype=np.float64),
         upper=np.array(upper, dtype=np.float64),
         draw_types={leaf.name: leaf.draw_type for leaf in leaves if isinstance(leaf, Draws)},
         missing_data=float(biogeme.missing_data),
+    )
+
+
+def read_model(biogeme: BIOGEME) -> Model:
+    if biogeme.log_like is None:
+        raise ModelError('No log likelihood function has been specified.')
+    safe = bool(biogeme.numerically_safe)
+    model = read_formulas(biogeme, lambda: read_expression(biogeme.log_like, safe))
+    for name, start, low, high in zip(
+        model.names, model.initial, model.lower, model.upper, strict=True
+    ):
+        if not low <= high:
+            raise ModelError(f'The bounds of {name!r}, {low:g} and {high:g}, leave it no value.')
+        if not np.isfinite(start):
+            raise ModelError(f'The starting value of {name!r} is {start}.')
+    return (
+        model
+        if biogeme.weight is None
+        else replace(model, weight=read_expression(biogeme.weight, safe))
     )
 
 
@@ -82,12 +96,12 @@ def remember_labels(database: Database) -> None:
         database.star_labels = index
 
 
-def read_table(database: Database, variables: Iterable[str]) -> Table:
+def read_table(database: Database, variables: Iterable[str], by_person: bool = True) -> Table:
     frame = database.dataframe
     labels = getattr(database, 'star_labels', frame.index)
     if len(labels) != len(frame):
         labels = frame.index
-    return Table.from_frame(frame, variables, labels, database.panel_column)
+    return Table.from_frame(frame, variables, labels, database.panel_column if by_person else None)
 
 
 def read_options(biogeme: BIOGEME, algorithm: StarNewton) -> Options:
@@ -111,18 +125,26 @@ def weights_meaning(biogeme: BIOGEME, algorithm: StarNewton, model: Model) -> st
     return 'sampling' if algorithm.weights == 'auto' and is_reduced else algorithm.weights
 
 
-def checked_problem(model: Model, table: Table, meaning: str) -> Problem:
+def cluster_column(algorithm: StarNewton) -> list[str]:
+    return [] if algorithm.cluster is None else [algorithm.cluster]
+
+
+def checked_problem(model: Model, table: Table, meaning: str, cluster: str | None) -> Problem:
     """The audited problem, as yet without its draws."""
     model, table, weights = audit(model, table)
     sampled = meaning == 'sampling' or (meaning == 'auto' and bool((weights % 1).any()))
-    return Problem(model, table, weights, {}, sampled and model.weight is not graph.ONE)
+    clusters = None if cluster is None else cluster_numbers(table, cluster, weights)
+    return Problem(model, table, weights, {}, sampled and model.weight is not graph.ONE, clusters)
 
 
 def read_problem(biogeme: BIOGEME, algorithm: StarNewton, variables: Iterable[str] = ()) -> Problem:
     """The model and its data as they are now, with these variables too."""
     model = read_model(biogeme)
-    table = read_table(biogeme.database, [*model.variables, *variables])
-    return checked_problem(model, table, weights_meaning(biogeme, algorithm, model))
+    table = read_table(biogeme.database, [*model.variables, *variables, *cluster_column(algorithm)])
+    check_memory(model, table, read_options(biogeme, algorithm).threads)
+    return checked_problem(
+        model, table, weights_meaning(biogeme, algorithm, model), algorithm.cluster
+    )
 
 
 def prepare(biogeme: BIOGEME, algorithm: StarNewton) -> Estimator:

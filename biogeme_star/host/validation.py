@@ -12,19 +12,13 @@ from biogeme.results_processing import EstimationResults
 from biogeme.validation import ValidationResult
 from biogeme.validation.prepare_validation import split
 
-from biogeme_star import graph
 from biogeme_star.algorithm import StarNewton
-from biogeme_star.arrays import Floats, Integers
-from biogeme_star.data.blocks import Sample
 from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, OptionError
-from biogeme_star.graph import Node
 from biogeme_star.host.draws import simulation_draws
 from biogeme_star.host.estimate import log_outcome, starting_point
-from biogeme_star.host.expressions import read_expression
+from biogeme_star.host.simulation import all_formulas
 from biogeme_star.host.specification import read_options, read_problem
-from biogeme_star.kernels.base import Objective
-from biogeme_star.kernels.general import GeneralObjective
 from biogeme_star.studies.fit import Estimator
 from biogeme_star.studies.resampling import fit_folds
 
@@ -74,24 +68,6 @@ def _folds(table: Table, slices: int, groups: str | None) -> list[tuple[pd.Index
     return [(fold.estimation, fold.validation) for fold in split(units, slices, groups)]
 
 
-def _simulator(estimator: Estimator, formula: Node, is_likelihood: bool) -> Objective | Floats:
-    problem = estimator.problem
-    if is_likelihood:
-        return estimator.selection.objective
-    if formula.is_data:
-        return problem.table.per_unit(problem.table.values_of(formula))
-    model = replace(problem.model, log_likelihood=formula)
-    return GeneralObjective(replace(problem, model=model), estimator.options.threads)
-
-
-def _simulate(simulator: Objective | Floats, point: Floats, units: Integers) -> Floats:
-    if not isinstance(simulator, Objective):
-        return simulator[units]
-    ordered = np.sort(units)
-    values = simulator.values(point, Sample(ordered, np.ones(len(units))))
-    return values[np.searchsorted(ordered, units)]
-
-
 def validate(
     biogeme: BIOGEME,
     algorithm: StarNewton,
@@ -99,10 +75,7 @@ def validate(
     slices: int,
     groups: str | None = None,
 ) -> list[ValidationResult]:
-    safe = bool(biogeme.numerically_safe)
-    formulas = {name: read_expression(formula, safe) for name, formula in biogeme.formulas.items()}
-    variables = [node.payload for node in graph.find(formulas.values(), 'column')]
-    problem = read_problem(biogeme, algorithm, variables + [groups] * (groups is not None))
+    problem = read_problem(biogeme, algorithm, [] if groups is None else [groups])
     # In Biogeme's order, since both use NumPy's global stream.
     folds = _folds(problem.table, slices, groups)
     draws = simulation_draws(biogeme, problem.model.draw_types, problem.table.units)
@@ -110,16 +83,12 @@ def validate(
     start = starting_point(estimator.problem.model, estimation_results.get_beta_values())
     held_out = [units.to_numpy() for _, units in folds]
     fits = fit_folds(estimator, start, held_out)
-    simulators = {
-        name: _simulator(estimator, formula, biogeme.formulas[name] is biogeme.log_like)
-        for name, formula in formulas.items()
-    }
-    results = []
+    simulator, results = all_formulas(biogeme, algorithm, counted=problem.weights > 0), []
     for number, (fold, units, fit) in enumerate(zip(folds, held_out, fits, strict=True), 1):
         log_outcome(f'{biogeme.model_name}, validation fold {number}', fit)
-        values = {
-            f'{name} [validation fold {number}]': _simulate(simulator, fit.solution.point, units)
-            for name, simulator in simulators.items()
-        }
-        results.append(_Fold(biogeme, fold, pd.DataFrame(values)))
+        ordered = np.sort(units)
+        (values,) = simulator(fit.solution.point[None], units=ordered)
+        names = [f'{name} [validation fold {number}]' for name in biogeme.formulas]
+        frame = pd.DataFrame(values.T[np.searchsorted(ordered, units)], columns=names)
+        results.append(_Fold(biogeme, fold, frame))
     return results

@@ -3,14 +3,20 @@
 from functools import wraps
 from typing import Any
 
+import pandas as pd
 from biogeme.biogeme import BIOGEME
 from biogeme.database import Database
 from biogeme.expressions import PanelLikelihoodTrajectory
 from biogeme.results_processing import EstimationResults
 
 from biogeme_star.host.draws import lend_draws, teach_sobol
-from biogeme_star.host.results import ran_star, reloaded
+from biogeme_star.host.results import ran_star
 from biogeme_star.host.specification import free_betas, remember_labels
+from biogeme_star.host.star_results import reloaded
+from biogeme_star.host.switch import is_enabled
+
+# Half a gigabyte.
+_TOO_MANY_CELLS_TO_COPY = 2**26
 
 
 def _watch_labels() -> None:
@@ -19,7 +25,13 @@ def _watch_labels() -> None:
     @wraps(original)
     def reset_indices(database: Database) -> None:
         remember_labels(database)
-        original(database)
+        frame = database.dataframe
+        # Biogeme copies the table here, even if its rows are numbered already.
+        is_numbered = isinstance(frame.index, pd.RangeIndex) and frame.index.equals(
+            pd.RangeIndex(len(frame))
+        )
+        if not (is_numbered and frame.size > _TOO_MANY_CELLS_TO_COPY):
+            original(database)
 
     Database.reset_indices = reset_indices
 
@@ -53,7 +65,7 @@ def _reload_our_files() -> None:
     @wraps(original)
     def from_yaml_file(cls: type, filename: str) -> EstimationResults:
         results = original(cls, filename)
-        return reloaded(results, filename) if ran_star(results) else results
+        return reloaded(results, filename) if ran_star(results) or is_enabled() else results
 
     EstimationResults.from_yaml_file = classmethod(from_yaml_file)
 

@@ -1,21 +1,21 @@
-"""The interface between objectives and the solver."""
+"""The interface between kernels and their users."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
-from functools import reduce
-from operator import add
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
-from biogeme_star.threads import map_in_threads
+from biogeme_star.kernels.cluster import Scattered, active_client
+from biogeme_star.kernels.shards import LARGE_WORK, shard_limits, split, sum_of_blocks
 
 Result = TypeVar('Result')
 
@@ -70,21 +70,62 @@ def weighted_outer_product(scores: Floats, weights: Floats) -> Floats:
     return scaled @ scaled.T
 
 
-class Objective(ABC):
-    """A log likelihood evaluated block by block, so that working memory is bounded."""
+#: Makes a kernel for a part of the same problem, on this many threads, without compiling anew.
+Builder = Callable[[Problem, int], Any]
 
-    #: Names the path in the results.
-    path: str
+
+class Kernel(ABC):
+    """Works on a problem block by block, so that working memory is bounded."""
+
     cost: Cost
-    #: The relative rounding error of one operation.
-    precision: float = float(np.finfo(np.float64).eps)
 
     def __init__(self, problem: Problem, threads: int) -> None:
         self.problem, self.threads = problem, threads
+        self._scattered: Scattered | None = None
 
     @abstractmethod
     def block_rows(self, sample: Sample, need: Need) -> int:
         """About how many rows a block should have."""
+
+    @property
+    def builder(self) -> Builder | None:
+        """``None`` for a kernel that stays in this process."""
+        return None
+
+    def sum_of(
+        self, function: Callable[[Any, Sample], Result], sample: Sample, rows: int, work: float
+    ) -> Result:
+        """Σ function(kernel, block): on Dask if the work is large and there is a cluster."""
+        table, shards = self.problem.table, [sample]
+        if work >= LARGE_WORK:
+            if (client := active_client()) is not None and (build := self.builder) is not None:
+                if self._scattered is None or self._scattered.client is not client:
+                    self._scattered = Scattered(client, build, self.problem)
+                return self._scattered.total(function, sample, rows)
+            shards = split(sample, shard_limits(table.units))
+        return sum_of_blocks(partial(function, self), shards, table.lengths, rows, self.threads)
+
+
+def _evaluation(theta: Floats, need: Need, objective: Objective, block: Sample) -> Evaluation:
+    return objective.evaluate_block(theta, block, need)
+
+
+def _values(theta: Floats, objective: Objective, block: Sample) -> list[Floats]:
+    return [objective.block_scores(theta, block)[0]]
+
+
+def _bhhh_along(theta: Floats, directions: Floats, objective: Objective, block: Sample) -> Floats:
+    scores = directions.T @ objective.block_scores(theta, block)[1]
+    return weighted_outer_product(scores, block.weights)
+
+
+class Objective(Kernel):
+    """A log likelihood."""
+
+    #: Names the path in the results.
+    path: str
+    #: The relative rounding error of one operation.
+    precision: float = float(np.finfo(np.float64).eps)
 
     @abstractmethod
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation: ...
@@ -96,31 +137,27 @@ class Objective(ABC):
     def draws(self, sample: Sample) -> int:
         return sample.draws or self.problem.number_of_draws
 
-    def prepare(self, need: Need) -> None:  # noqa: B027 - not every objective compiles
+    def prepare(self, need: Need) -> None:
         """Start, in the background, any compilation that ``need`` will call for."""
 
-    def by_block(
-        self, function: Callable[[Sample], Result], sample: Sample, need: Need = Need.GRADIENT
-    ) -> Iterator[Result]:
-        blocks = sample.blocks(self.problem.table.lengths, self.block_rows(sample, need))
-        return map_in_threads(function, blocks, self.threads)
+    def total(
+        self, function: Callable[[Any, Sample], Result], sample: Sample, need: Need = Need.GRADIENT
+    ) -> Result:
+        """Σ function(objective, block). Lists are joined in the order of the units."""
+        cost = self.cost.hessian if Need.HESSIAN in need else self.cost.gradient
+        work = cost * len(sample) * self.draws(sample) / self.problem.number_of_draws
+        return self.sum_of(function, sample, self.block_rows(sample, need), work)
 
     def evaluate(self, theta: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
-        parts = self.by_block(lambda block: self.evaluate_block(theta, block, need), sample, need)
-        total = reduce(add, parts)
         with np.errstate(all='ignore'):
+            total = self.total(partial(_evaluation, theta, need), sample, need)
             hessian = None if total.hessian is None else (total.hessian + total.hessian.T) / 2
         return Evaluation(float(total.value), total.gradient, hessian, total.bhhh)
 
     def values(self, theta: Floats, sample: Sample) -> Floats:
         """The unweighted log likelihood of each unit of the sample."""
-        return np.concatenate(list(self.by_block(lambda b: self.block_scores(theta, b)[0], sample)))
+        return np.concatenate(self.total(partial(_values, theta), sample))
 
     def bhhh_along(self, theta: Floats, sample: Sample, directions: Floats) -> Floats:
         """Dᵀ·BHHH·D. The scores are projected before they are squared, which keeps their digits."""
-
-        def of_block(block: Sample) -> Floats:
-            scores = directions.T @ self.block_scores(theta, block)[1]
-            return weighted_outer_product(scores, block.weights)
-
-        return reduce(add, self.by_block(of_block, sample))
+        return self.total(partial(_bhhh_along, theta, directions), sample)

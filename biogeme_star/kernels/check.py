@@ -2,6 +2,7 @@
 
 Its values must be those of Biogeme's formulas. Its gradient must be the slope of those values,
 its Hessian the slope of that gradient, and its BHHH matrix the square of its scores.
+The first takes JAX, which a forked process must do without.
 """
 
 from functools import partial
@@ -17,7 +18,7 @@ from biogeme_star.graph import Node
 from biogeme_star.graph.log_domain import in_log_domain
 from biogeme_star.graph.numeric import is_elementary
 from biogeme_star.kernels.base import Need, Objective, weighted_outer_product
-from biogeme_star.kernels.compilation import QUICK, Compilations
+from biogeme_star.kernels.compilation import QUICK, Compilations, is_forked
 from biogeme_star.kernels.general import Batch, GeneralObjective, UnitFormula
 from biogeme_star.threads import in_background
 
@@ -41,6 +42,10 @@ def _plain_parts(root: Node) -> list[Node]:
     return [node for node in order if node in plain and node.op != 'constant']
 
 
+def _scores(theta: Floats, objective: Objective, block: Sample) -> list[Floats]:
+    return [objective.block_scores(theta, block)[1]]
+
+
 def _agree(found: Floats, expected: Floats, size: float) -> bool:
     return bool(np.abs(found - expected).max() <= _DERIVATIVE_TOLERANCE * size)
 
@@ -55,8 +60,9 @@ class SpotCheck:
         units = np.unique(units[np.linspace(0, len(units) - 1, _UNITS).astype(np.intp)])
         weights = np.random.default_rng(0).uniform(0.5, 1.5, len(units))
         self._sample = Sample(units, weights, min(_DRAWS, problem.number_of_draws))
-        compiler = self._compilations.compiler(self._values, self._batch(problem.model.initial))
-        in_background(compiler, threads)
+        if not is_forked():
+            batch = self._batch(problem.model.initial)
+            in_background(self._compilations.compiler(self._values, batch), threads)
 
     def _values(self, batch: Batch) -> jax.Array:
         return jax.vmap(partial(self._formula, []))(batch)
@@ -83,7 +89,7 @@ class SpotCheck:
         rng = np.random.default_rng(0)
         # The estimates themselves may lie on a kink.
         nearby = theta + 0.1 * typical * rng.uniform(-1, 1, len(theta))
-        if not all(self._has_values(objective, point) for point in (theta, nearby)):
+        if not (is_forked() or all(self._has_values(objective, x) for x in (theta, nearby))):
             return 'value'
         return self._wrong_derivative(
             objective, nearby, typical, np.sign(rng.normal(size=len(theta)))
@@ -105,9 +111,7 @@ class SpotCheck:
             return None
         assert here.hessian is not None
         assert here.bhhh is not None
-        scores = np.hstack(
-            list(objective.by_block(lambda b: objective.block_scores(point, b)[1], sample))
-        )
+        scores = np.hstack(objective.total(partial(_scores, point), sample))
         squares = np.outer(typical, typical)
         bhhh = weighted_outer_product(scores, sample.weights) * squares
         if not _agree(here.bhhh * squares, bhhh, 1 + np.abs(bhhh).max()):

@@ -8,6 +8,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from biogeme_star.arrays import Floats, Integers
+from biogeme_star.data.columns import Columns
 from biogeme_star.data.problem import Problem
 from biogeme_star.graph import Node
 
@@ -47,7 +48,7 @@ class Design:
     """
 
     def __init__(
-        self, indices: Sequence[Mapping[str, Node]], problem: Problem, threads: int
+        self, indices: Sequence[Mapping[str, Node]], problem: Problem, threads: int, keep: bool
     ) -> None:
         names = problem.model.names
         occurrences = defaultdict(list)
@@ -76,14 +77,10 @@ class Design:
         self.order = np.array(order, dtype=np.intp)
         self.number_of_indices = len(indices)
         self.number_of_parameters = len(names)
-        self.columns = problem.table.tabulate(nodes, threads)
-        #: Where the column of each data node lies.
-        self.positions = {node: position for position, node in enumerate(nodes)}
+        self.columns = Columns(problem.table, nodes, threads, keep)
 
     def __getitem__(self, rows: slice | Integers) -> 'DesignBlock':
-        if isinstance(rows, slice):
-            return DesignBlock(self, self.columns[:, rows])
-        return DesignBlock(self, self.columns.take(rows, axis=1))
+        return DesignBlock(self, self.columns[rows])
 
     def vector(self, by_slot: Floats) -> Floats:
         """Entries or lines in the order of the groups, put back in the model's order."""

@@ -135,6 +135,9 @@ class GeneralObjective(Objective):
         values, scores = function(list(theta), batch)
         return values, jnp.stack(scores)
 
+    def _values(self, theta: Array, batch: Batch) -> Array:
+        return jax.vmap(self._formula.__call__, in_axes=(None, 0))(list(theta), batch)
+
     def _hessian(self, theta: Array, batch: Batch, weights: Array) -> Array:
         def total(parameters: list[Array]) -> Array:
             return jax.vmap(self._formula.__call__, in_axes=(None, 0))(parameters, batch) @ weights
@@ -148,6 +151,13 @@ class GeneralObjective(Objective):
             in_background(
                 partial(self._block_hessian, self.problem.model.initial, few), self.threads
             )
+
+    def block_values(self, theta: Floats, block: Sample) -> Floats:
+        values = np.empty(len(block))
+        for part, batch in self._batches(theta, block):
+            found = self._compilations.call(self._values, theta.astype(HOST_FLOAT), batch)
+            values[part] = np.asarray(found)[: len(part)]
+        return values
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         values, scores = np.empty(len(block)), np.empty((len(theta), len(block)))

@@ -5,9 +5,10 @@ import numpy as np
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import Sample, rows_in_block
+from biogeme_star.data.columns import Columns
 from biogeme_star.data.problem import Problem
 from biogeme_star.graph.linear import coefficients, is_affine
-from biogeme_star.kernels.base import Cost, Evaluation, Need, Objective
+from biogeme_star.kernels.base import Builder, Cost, Evaluation, Need, Objective
 from biogeme_star.kernels.design import Design, DesignBlock
 
 # Enough rows for BLAS to reach its speed, and few enough to share a small table among threads.
@@ -31,15 +32,17 @@ class LogitObjective(Objective):
         super().__init__(problem, threads)
         model, table, logit = problem.model, problem.table, problem.model.log_likelihood
         forms = [model.forms[utility] for utility in graph.utilities(logit)]
-        self._design = Design([coefficients(form) for form in forms], problem, threads)
+        self._design = Design([coefficients(form) for form in forms], problem, threads, keep=True)
         self._shifted = [j for j, form in enumerate(forms) if graph.ONE in form]
-        self._offsets = table.tabulate([forms[j][graph.ONE] for j in self._shifted], threads)
+        self._offsets = Columns(
+            table, [forms[j][graph.ONE] for j in self._shifted], threads, keep=True
+        )
 
         codes = np.array(logit.payload.keys)
         order = np.argsort(codes)
         # The audit lets an unknown code through only in a row that does not count.
         ranks = np.searchsorted(codes[order], table.values_of(logit.args[0]))
-        self._chosen = order[ranks.clip(max=len(codes) - 1)]
+        self._chosen = order.astype(np.int32).take(ranks, mode='clip')
         self._available = None
         if any(node is not graph.ONE for node in graph.availabilities(logit)):
             self._available = np.array(
@@ -51,6 +54,10 @@ class LogitObjective(Objective):
         gradient = columns + 12 * len(forms)
         self.cost = Cost(gradient, gradient + 2 * columns + 0.04 * len(model.names) ** 2)
 
+    @property
+    def builder(self) -> Builder:
+        return LogitObjective
+
     def block_rows(self, sample: Sample, need: Need) -> int:
         return min(max(rows_in_block(self._cells), _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
 
@@ -59,10 +66,10 @@ class LogitObjective(Objective):
     ) -> tuple[Floats, Floats, Floats]:
         """Each row's log likelihood, and each alternative's probability and residual."""
         rows = block.selector
-        chosen: Integers = self._chosen[rows] * len(block) + np.arange(len(block))
+        chosen: Integers = self._chosen[rows] * np.intp(len(block)) + np.arange(len(block))
         utilities = x.indices(theta)
         if self._shifted:
-            utilities[self._shifted] += self._offsets[:, rows]
+            utilities[self._shifted] += self._offsets[rows]
         if self._available is not None:
             utilities = np.where(self._available[:, rows], utilities, -np.inf)
         utilities -= utilities.max(axis=0)

@@ -54,7 +54,7 @@ class Auto(Schedule):
     def _reduced(self, size: int) -> Sample:
         if 2 * size > self._units:
             return self.population.full
-        return self.population.sample(self.population.reducer.by_size(size, self._rng, cuts=16))
+        return self.population.balanced(size, self._rng, cuts=16)
 
     def _first(self) -> Plan:
         cost, all_draws = self._cost, self.population.number_of_draws
@@ -98,10 +98,10 @@ class Auto(Schedule):
         if draws and not self._cost.other_draws:
             # On few draws all the rows are cheap, and they remove most of the sampling error.
             full, more = self.population.full, _SHARE_OF_DRAWS * self.population.number_of_draws
-            if len(plan.sample) < self._units and draws <= more:
-                return Plan(*[replace(full, draws=draws)] * 2)
-            if 2 * draws <= more:
-                return Plan(*[replace(full, draws=int(more))] * 2)
+            has_few_rows = len(plan.sample) < self._units
+            if draws * (1 if has_few_rows else 2) <= more:
+                sample = replace(full, draws=draws if has_few_rows else int(more))
+                return Plan(sample, sample)
         # Another sample saves about one pass for a gradient, and costs a reduction and Hessians.
         spent = self._reduction_cost + 2 * self._cost.hessian * size / self._units
         if _GROWTH * size <= self._units and spent < 2 * self._cost.gradient:

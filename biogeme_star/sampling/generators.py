@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -19,6 +20,7 @@ _NATIVE = re.compile(r'(NORMAL|UNIFORM|UNIFORMSYM)(?:_(HALTON[235])|(_MLHS)?(_AN
 # Biogeme leaves out the sequence's 0 and the ten numbers after it.
 _HALTON_SKIP = 11
 _HALTON_TABLE = 2**15
+_EPSILON = np.finfo(np.float64).eps
 # The generator's state takes 2.5 kB, so it is kept once for at least this many numbers.
 _BETWEEN_STATES = 4096
 
@@ -74,6 +76,12 @@ class PseudoRandom(Draws):
             np.random.random_sample(min(self._step, shape[0] - first) * shape[1])  # noqa: NPY002
         self._kind = type(bits)
 
+    def part(self, start: int, stop: int) -> Draws:
+        own, first = copy(self), start // self._step
+        own._states = self._states[first : -(-stop // self._step)]
+        own.shape = stop - first * self._step, self.shape[1]
+        return Draws.part(own, start % self._step, own.shape[0])
+
     def of(self, units: slice | Integers, count: int | None = None) -> Floats:
         groups, ranks = np.divmod(self.numbers(units), self._step)
         result, bits = np.empty((len(groups), count or self.shape[1])), self._kind(0)
@@ -123,6 +131,23 @@ class Distributed(Draws):
     def of(self, units: slice | Integers, count: int | None = None) -> Floats:
         return distribute(self.uniform.of(units, count), self.distribution)
 
+    def part(self, start: int, stop: int) -> Draws:
+        return replace(self, uniform=self.uniform.part(start, stop))
+
+
+class Rotated(Draws):
+    """Uniform numbers, each unit's moved by a random amount modulo 1 (Cranley and Patterson)."""
+
+    def __init__(self, uniform: Draws) -> None:
+        self._uniform, self.shape = uniform, uniform.shape
+        self._shifts = np.random.random_sample((self.shape[0], 1))  # noqa: NPY002 - Biogeme's stream
+
+    def of(self, units: slice | Integers, count: int | None = None) -> Floats:
+        values = self._uniform.of(units, count)
+        values += self._shifts[units]
+        values -= values >= 1
+        return values.clip(_EPSILON, 1 - _EPSILON, out=values)
+
 
 @dataclass(eq=False)
 class Antithetic(Draws):
@@ -144,6 +169,9 @@ class Antithetic(Draws):
         np.subtract(2 * self.centre, first[:, : count - half], out=result[:, half:])
         return result
 
+    def part(self, start: int, stop: int) -> Draws:
+        return replace(self, half=self.half.part(start, stop))
+
 
 def _by_block(values: Floats, fill: Callable[[slice], object], threads: int) -> StoredDraws:
     size = rows_in_block(8 * values.shape[1])
@@ -153,7 +181,8 @@ def _by_block(values: Floats, fill: Callable[[slice], object], threads: int) -> 
 
 def stored(draws: Draws, threads: int) -> StoredDraws:
     values = np.empty(draws.shape)
-    return _by_block(values, lambda units: np.copyto(values[units], draws.of(units)), threads)
+    _by_block(values, lambda units: np.copyto(values[units], draws.of(units)), threads)
+    return StoredDraws(values, draws)
 
 
 @dataclass(frozen=True)
@@ -162,6 +191,8 @@ class NativeType:
     halton_base: int | None
     is_latin: bool
     is_antithetic: bool
+    #: Whether a Halton sequence is made random, as for Biogeme's check of the draws.
+    is_rotated: bool = False
 
     @classmethod
     def named(cls, kind: str) -> 'NativeType | None':
@@ -183,7 +214,8 @@ class NativeType:
             )
             return Antithetic(half, 0.5 if self.distribution == 'UNIFORM' else 0.0)
         if self.halton_base:
-            draws = Distributed(Halton(self.halton_base, shape), self.distribution)
+            uniform = Halton(self.halton_base, shape)
+            draws = Distributed(Rotated(uniform) if self.is_rotated else uniform, self.distribution)
             return stored(draws, threads) if in_memory else draws
         if not (in_memory or self.is_latin):
             return Distributed(PseudoRandom(shape), self.distribution)

@@ -1,7 +1,9 @@
 """An objective that runs on matched points, refines them, and answers for all the draws."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -98,6 +100,11 @@ class Matched(Objective):
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
         return self._current.evaluate_block(theta, block, need)
+
+    def total(
+        self, function: Callable[[Any, Sample], Any], sample: Sample, need: Need = Need.GRADIENT
+    ) -> Any:
+        return self._current.total(function, sample, need)
 
     def evaluate(self, theta: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
         found = super().evaluate(theta, sample, need)

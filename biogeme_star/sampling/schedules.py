@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from biogeme_star.sampling.lsh import Reducer, Reduction
 
 # Identical rows never part, so waiting for every row, or for a width of 0, could take for ever.
 _NEARLY_ALL, _LEAST_WIDTH = 0.98, 1e-6
+# The reducer takes about 150 bytes for each.
+_MOST_UNITS_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +42,8 @@ class Population:
     """The full data, and the means to reduce it."""
 
     full: Sample
-    #: Builds a reducer over the units of ``full``. That takes time, so it waits until needed.
-    build_reducer: Callable[[], Reducer]
+    #: Builds a reducer over some units of ``full``. That takes time, so it waits until needed.
+    build_reducer: Callable[[Sample], Reducer]
     #: How many variables the reducer reads.
     features: int
     #: Those of which a sample may take the first few. Matched points count as 1.
@@ -49,10 +52,23 @@ class Population:
 
     @cached_property
     def reducer(self) -> Reducer:
-        return self.build_reducer()
+        return self.build_reducer(self.full)
 
     def sample(self, reduction: Reduction) -> Sample:
         return Sample(self.full.units[reduction.rows], reduction.weights)
+
+    def balanced(self, size: int, rng: np.random.Generator, cuts: int) -> Sample:
+        """About ``size`` units. Very many are reduced run by run, each to its share."""
+        full, runs = self.full, -(-len(self.full) // _MOST_UNITS_AT_ONCE)
+        if runs == 1:
+            return self.sample(self.reducer.by_size(size, rng, cuts=cuts))
+        units, weights = [], []
+        for start, stop in pairwise(np.arange(runs + 1) * len(full) // runs):
+            run = full[start:stop]
+            reduction = self.build_reducer(run).by_size(-(-size // runs), rng, cuts=cuts)
+            units.append(run.units[reduction.rows])
+            weights.append(reduction.weights)
+        return Sample(np.concatenate(units), np.concatenate(weights))
 
 
 class Schedule:

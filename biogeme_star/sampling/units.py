@@ -1,6 +1,7 @@
 """Turn a table into a reducer over its units: rows, or the persons of a panel."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.data.table import Table
 from biogeme_star.sampling.lsh import Reducer, group_numbers
+from biogeme_star.sampling.schedules import Population
 
 # A quarter of the smallest sample, so that the strata leave the variables a say.
 _MOST_STRATA = 250
@@ -69,7 +71,9 @@ def unit_reducer(
 
 def problem_reducer(problem: Problem, sample: Sample) -> Reducer:
     """A reducer on the variables that the model uses, within its choices and availabilities."""
-    table, root = problem.table, problem.model.log_likelihood
+    first, root = int(sample.units[0]), problem.model.log_likelihood
+    table = problem.table.of_units(slice(first, int(sample.units[-1]) + 1))
+    sample = Sample(sample.units - first, sample.weights)
     models = graph.find([root], *graph.CHOICE_MODELS)
     choices = [node.args[0] for node in (*models, *graph.find([root], 'ordered'))]
     availabilities = [arg for node in models for arg in graph.availabilities(node)]
@@ -81,3 +85,13 @@ def problem_reducer(problem: Problem, sample: Sample) -> Reducer:
     keys = [[table.values_of(node) for node in nodes] for nodes in groups]
     names = [node.payload for node in columns]
     return unit_reducer(table, sample, names, keys, problem.model.missing_data, _MOST_STRATA)
+
+
+def population_of(problem: Problem, weights: Floats) -> Population:
+    return Population(
+        Sample.from_weights(weights),
+        partial(problem_reducer, problem),
+        len(problem.model.variables),
+        problem.number_of_draws,
+        problem.table.rows / problem.table.units,
+    )

@@ -23,7 +23,7 @@ from biogeme_star.kernels.selection import Selection
 from biogeme_star.sampling.auto import Auto
 from biogeme_star.sampling.matched import Ladder, Matched
 from biogeme_star.sampling.schedules import Population, Published, Schedule, Uniform
-from biogeme_star.sampling.units import problem_reducer
+from biogeme_star.sampling.units import population_of
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.journal import Observer
 from biogeme_star.solver.records import Settings, Solution, Status
@@ -50,6 +50,9 @@ class Fit:
     #: The log likelihood at the model's initial values.
     initial_value: float
     seconds: float
+    #: Whether the weights are sampling weights, and the number of clusters if there are any.
+    sampled: bool
+    clusters: int
     #: Where all the starts led, if there were several.
     optima: Optima | None = None
 
@@ -115,16 +118,6 @@ class Estimator:
         shapes = shape_parameters(root) | share_parameters(root)
         return Roles(self.among(shapes), list(map(self.among, loadings(root))))
 
-    def population(self, weights: Floats) -> Population:
-        full = Sample.from_weights(weights)
-        return Population(
-            full,
-            lambda: problem_reducer(self.problem, full),
-            len(self.problem.model.variables),
-            self.problem.number_of_draws,
-            self.problem.table.rows / self.problem.table.units,
-        )
-
     def _schedule(self, population: Population, objective: Objective) -> Schedule:
         algorithm = self.options.algorithm
         rng = np.random.default_rng(self.options.seed or 0)
@@ -150,16 +143,18 @@ class Estimator:
         start: Floats,
         weights: Floats | None = None,
         observer: Observer = lambda *_: None,
-        keep_signs: bool = False,
+        is_refit: bool = False,
         initial_value: float | None = None,
     ) -> Fit:
-        """Giving the ``initial_value`` to report, be it NaN, saves a pass."""
-        population = self.population(self.problem.weights if weights is None else weights)
+        """A refit keeps the signs of its start. Giving the ``initial_value`` saves a pass."""
+        population = population_of(
+            self.problem, self.problem.weights if weights is None else weights
+        )
         # Overflow is an ordinary event at a trial point, and the search tests for it.
         with single_threaded_blas(), np.errstate(all='ignore'):
             while True:
                 objective = self.selection.objective
-                fit = self._fit(objective, population, start, observer, keep_signs, initial_value)
+                fit = self._fit(objective, population, start, observer, is_refit, initial_value)
                 if self.selection.confirm(objective, fit.solution.point):
                     return fit
 
@@ -169,7 +164,7 @@ class Estimator:
         population: Population,
         start: Floats,
         observer: Observer,
-        keep_signs: bool,
+        is_refit: bool,
         initial_value: float | None,
     ) -> Fit:
         began = time.perf_counter()
@@ -182,15 +177,15 @@ class Estimator:
             population = replace(population, number_of_draws=1)
         evaluator = Evaluator(objective, population, (model.lower, model.upper), problem.magnitudes)
         search = Search(evaluator, self._schedule(population, objective), settings, observer)
-        solution, initial_value = self._searched(
-            evaluator, search, start, keep_signs, initial_value
-        )
+        solution, initial_value = self._searched(evaluator, search, start, is_refit, initial_value)
         outcome = without_collinearity(Outcome.of(evaluator, solution), population, settings)
 
         solution, diagnosis = outcome.solution, outcome.diagnosis
         if self.options.settings.second_derivatives == 'never':
             solution = replace(solution, evaluation=replace(solution.evaluation, hessian=None))
-        information = information_at(outcome.objective, solution, population.full, diagnosis.inert)
+        information = information_at(
+            outcome.objective, solution, population.full, diagnosis.inert, not is_refit
+        )
         unidentified, diverging = diagnosis.unidentified, diagnosis.diverging
         if isinstance(rebased := outcome.objective, Rebased):
             gradient = np.linalg.solve(rebased.basis.T, solution.evaluation.gradient)
@@ -209,6 +204,8 @@ class Estimator:
             used_hessians=settings.newton,
             initial_value=initial_value,
             seconds=time.perf_counter() - began,
+            sampled=problem.sampled,
+            clusters=0 if problem.clusters is None else int(problem.clusters.max()) + 1,
         )
 
     def _searched(
@@ -216,7 +213,7 @@ class Estimator:
         evaluator: Evaluator,
         search: Search,
         start: Floats,
-        keep_signs: bool,
+        is_refit: bool,
         initial_value: float | None,
     ) -> tuple[Solution, float]:
         """The solution on all the draws, and the log likelihood at the model's initial values."""
@@ -228,7 +225,7 @@ class Estimator:
         if not is_usable(there):
             raise self._undefined(objective, evaluator.full, point)
         restraints = Restraints(point, model.lower, model.upper, self.roles)
-        solution = search.run(point, there, restraints, [] if keep_signs else self.roles.loadings)
+        solution = search.run(point, there, restraints, [] if is_refit else self.roles.loadings)
         if isinstance(objective, Matched):
             solution = search.refined(solution, objective)
             if initial_value is None:

@@ -1,14 +1,17 @@
 """The matrices behind the standard errors, and the covariances that follow from them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy.sparse import coo_array
 
-from biogeme_star.arrays import Floats, Mask
+from biogeme_star.arrays import Floats, Integers, Mask
 from biogeme_star.data.blocks import Sample
 from biogeme_star.kernels.base import Need, Objective
 from biogeme_star.kernels.rebased import Rebased
 from biogeme_star.solver.records import Solution
+from biogeme_star.threads import map_in_threads
 
 # An eigenvalue below this share of the largest is the rounding of a sum over many rows.
 _SINGULAR = 1e-13
@@ -27,10 +30,10 @@ class Information:
     """In the coordinates φ, where the parameters are ``basis``·φ if there is a basis."""
 
     hessian: Floats | None
-    #: Σ w·g·gᵀ for counts. For sampling weights, the filling Σ w²·g·gᵀ of the sandwich
-    #: (Manski and Lerman, 1977) or, with no Hessian, the inverse of the whole sandwich.
+    #: Σ w·g·gᵀ for counts. For sampling weights or clusters, the filling of the sandwich or,
+    #: with no Hessian, the inverse of the whole sandwich.
     bhhh: Floats
-    sampled: bool = False
+    is_filling: bool = False
     basis: Floats | None = None
 
     def unrebased(self) -> tuple[Floats | None, Floats]:
@@ -47,27 +50,55 @@ class Information:
         if self.hessian is not None:
             classical = scaled_inverse(-self.hessian)
             matrices |= {'rao_cramer': classical, 'robust': classical @ self.bhhh @ classical}
-            if self.sampled:
-                # The filling's own inverse would shrink with the square of the weights.
+            if self.is_filling:
+                # The filling's own inverse is no covariance.
                 matrices['bhhh'] = matrices['robust']
         if self.basis is None:
             return matrices
         return {kind: self.basis @ matrix @ self.basis.T for kind, matrix in matrices.items()}
 
 
+def _sums_by_cluster(
+    theta: Floats, clusters: Integers, objective: Objective, block: Sample
+) -> tuple[Integers, Floats]:
+    own, ranks = np.unique(clusters[block.units], return_inverse=True)
+    members = coo_array((block.weights, (ranks, np.arange(len(block)))))
+    return own, members @ objective.block_scores(theta, block)[1].T
+
+
+def _filling(objective: Objective, point: Floats, full: Sample) -> Floats | None:
+    """The variance of the gradient, where that is not the BHHH matrix."""
+    problem = objective.problem
+    if (clusters := problem.clusters) is not None:
+        # Liang and Zeger (1986), with the usual correction for the number of clusters.
+        count, sums = (
+            len(np.unique(clusters[full.units])),
+            np.zeros((clusters.max() + 1, len(point))),
+        )
+        rows = objective.block_rows(full, Need.GRADIENT)
+        blocks = full.blocks(problem.table.lengths, rows)
+        of_block = partial(_sums_by_cluster, point, clusters, objective)
+        for own, parts in map_in_threads(of_block, blocks, objective.threads):
+            sums[own] += parts
+        return sums.T @ sums * (count / (count - 1))
+    if problem.sampled:
+        # Σ w²·g·gᵀ (Manski and Lerman, 1977).
+        squared = replace(full, weights=full.weights * problem.weights[full.units])
+        return objective.evaluate(point, squared, Need.BHHH).bhhh
+    return None
+
+
 def information_at(
-    objective: Objective, solution: Solution, full: Sample, inert: Mask
+    objective: Objective, solution: Solution, full: Sample, inert: Mask, robust: bool
 ) -> Information:
+    """``robust`` is off for a replicate or a fold, whose errors nobody reads."""
     hessian, bhhh = solution.evaluation.hessian, solution.evaluation.bhhh
     assert bhhh is not None
     # The entries of a parameter without effect are rounding, which scaling would blow up.
     kept = np.outer(~inert, ~inert)
     hessian, bhhh = None if hessian is None else hessian * kept, bhhh * kept
-    problem = objective.problem
-    if problem.sampled:
-        squared = replace(full, weights=full.weights * problem.weights[full.units])
-        filling = objective.evaluate(solution.point, squared, Need.BHHH).bhhh
-        assert filling is not None
+    filling = _filling(objective, solution.point, full) if robust else None
+    if filling is not None:
         bhhh = bhhh @ scaled_inverse(filling * kept) @ bhhh if hessian is None else filling * kept
     basis = objective.basis if isinstance(objective, Rebased) else None
-    return Information(hessian, bhhh, problem.sampled, basis)
+    return Information(hessian, bhhh, filling is not None, basis)

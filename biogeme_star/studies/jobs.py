@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar
 
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
+
+from biogeme_star.kernels.cluster import ATTEMPTS, active_client, checked_workers
 
 Data = TypeVar('Data')
 Job = TypeVar('Job')
 Result = TypeVar('Result')
 
 logger = logging.getLogger('biogeme.star')
-
-_ATTEMPTS = 4
 
 
 class _Shared(Generic[Data]):
@@ -29,7 +29,9 @@ class _Shared(Generic[Data]):
 def _run(
     function: Callable[[Data, Job], Result], shared: _Shared[Data], number: int, job: Job
 ) -> tuple[int, Result]:
-    return number, function(shared.data, job)
+    # A job has its worker to itself: it starts no other jobs, and sends out no shards.
+    with parallel_config(backend='sequential'):
+        return number, function(shared.data, job)
 
 
 def run_jobs(
@@ -41,7 +43,9 @@ def run_jobs(
 ) -> Iterator[tuple[int, Result]]:
     """Each job's position and ``function(data, job)``, as they finish."""
     waiting = dict(enumerate(jobs))
-    for attempt in range(1, _ATTEMPTS + 1):
+    for attempt in range(1, ATTEMPTS + 1):
+        if (client := active_client()) is not None:
+            checked_workers(client)
         shared = _Shared(data)
         tasks = [delayed(_run)(function, shared, *item) for item in waiting.items()]
         parallel = Parallel(
@@ -55,6 +59,6 @@ def run_jobs(
             return
         except CancelledError:
             # Dask reruns a dead worker's tasks, unless the only copy of the data died too.
-            if attempt == _ATTEMPTS:
+            if attempt == ATTEMPTS:
                 raise
             logger.warning('STAR: a worker was lost, and %d jobs are sent again.', len(waiting))

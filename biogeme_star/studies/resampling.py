@@ -35,12 +35,18 @@ def uninterrupted(fit: Fit) -> Fit:
 
 
 def _refit(estimator: Estimator, start: Floats, weights: Floats) -> Fit:
-    return uninterrupted(estimator.fit(start, weights, keep_signs=True, initial_value=np.nan))
+    return uninterrupted(estimator.fit(start, weights, is_refit=True, initial_value=np.nan))
 
 
 def _resampled(problem: Problem, seed: np.random.SeedSequence) -> Floats:
-    """Units drawn with replacement. One that counts for several is that many candidates."""
+    """Clusters or units, with replacement. A unit that counts for several is that many."""
     rng, weights = np.random.default_rng(seed), problem.weights
+    if problem.clusters is not None:
+        count = problem.clusters.max() + 1
+        return (
+            weights
+            * np.bincount(rng.integers(count, size=count), minlength=count)[problem.clusters]
+        )
     units = np.flatnonzero(weights)
     if problem.sampled or (weights[units] == 1).all():
         return weights * np.bincount(rng.choice(units, len(units)), minlength=len(weights))

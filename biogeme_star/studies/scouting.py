@@ -1,7 +1,9 @@
 """Climb from a candidate on few rows and draws, to see where it leads."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.kernels.base import Need
 from biogeme_star.sampling.schedules import Schedule
+from biogeme_star.sampling.units import population_of
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.records import Iteration, Status
 from biogeme_star.solver.restraints import Restraints
@@ -17,7 +20,7 @@ from biogeme_star.solver.start import is_usable, usable_start
 from biogeme_star.studies.fit import Estimator
 from biogeme_star.studies.optima import Optimum
 from biogeme_star.studies.outcome import Outcome
-from biogeme_star.threads import single_threaded_blas
+from biogeme_star.threads import once, single_threaded_blas
 
 # Enough to tell optima apart. Nearly every search that converges takes fewer steps.
 _TOLERANCE, _MOST_STEPS = 1e-4, 80
@@ -37,71 +40,79 @@ class Summit:
     values: Floats
 
 
+def _sample(estimator: Estimator, has_classes: bool) -> Sample:
+    problem, (least, each, draws) = (
+        estimator.problem,
+        _SIZES_WITH_CLASSES if has_classes else _SIZES,
+    )
+    population, size = population_of(problem, problem.weights), len(problem.model.names) * each
+    sample = population.full
+    if 2 * max(least, size) <= len(sample):
+        rng = np.random.default_rng(estimator.options.seed or 0)
+        sample = population.balanced(max(least, size), rng, cuts=16)
+    return replace(sample, draws=draws) if 2 * draws <= problem.number_of_draws else sample
+
+
 class Scout:
+    """It holds its sample alone, so it is quick to send to a worker."""
+
     def __init__(self, estimator: Estimator, has_classes: bool) -> None:
-        self.estimator, problem = estimator, estimator.problem
-        least, each, draws = _SIZES_WITH_CLASSES if has_classes else _SIZES
-        population, size = estimator.population(problem.weights), len(problem.model.names) * each
-        sample = full = population.full
-        if 2 * max(least, size) <= len(full):
-            rng = np.random.default_rng(estimator.options.seed or 0)
-            sample = population.sample(population.reducer.by_size(max(least, size), rng, cuts=16))
-        if (
-            2 * draws <= problem.number_of_draws
-            and not estimator.selection.objective.cost.other_draws
-        ):
-            sample = replace(sample, draws=draws)
-        self.sample: Sample = sample
-        self.is_exact = sample is full
-        self._share = len(sample) / len(full)
-        #: About how much log likelihood an optimum of the sample is short of the true one.
-        self.error = (
-            float(full.weights.mean())
-            * len(problem.model.names)
-            * ((1 / self._share - 1) / 2 + bool(sample.draws))
+        whole, objective = estimator.problem, estimator.selection.objective
+        sample, units = _sample(estimator, has_classes), np.count_nonzero(whole.weights)
+        self._problem, self._build = whole.on(sample), objective.builder or type(objective)
+        self._roles, self._magnitudes = estimator.roles, whole.magnitudes
+        settings = estimator.settings(objective)
+        steps = min(settings.max_iterations, _MOST_STEPS * (1 if settings.newton else 3))
+        self._settings = replace(
+            settings, tolerance=max(settings.tolerance, _TOLERANCE), max_iterations=steps
         )
+        self.weights, self.has_few_draws = sample.weights, bool(sample.draws)
+        self.is_exact = len(sample) == units and not sample.draws
+        self._share = len(sample) / units * objective.draws(sample) / whole.number_of_draws
+        lost = (units / len(sample) - 1) / 2 + self.has_few_draws
+        #: About how much log likelihood an optimum of the sample is short of the true one.
+        self.error = float(whole.weights.sum() / units * len(whole.model.names) * lost)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._objective = once(partial(self._build, self._problem, 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {'_objective': None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._prepare()
 
     def typical_changes(self, point: Floats) -> Floats:
-        problem = self.estimator.problem
-        bhhh = self.estimator.selection.objective.evaluate(point, self.sample, Need.BHHH).bhhh
+        bhhh = self._objective().evaluate(point, Sample.from_weights(self.weights), Need.BHHH).bhhh
         assert bhhh is not None
-        rows = self.sample.weights @ problem.table.lengths[self.sample.units]
+        rows = self.weights @ self._problem.table.lengths
         with np.errstate(all='ignore'):
             return np.nan_to_num(np.sqrt(rows / bhhh.diagonal()), posinf=0)
 
     def climb(self, start: Floats) -> Summit | None:
         """``None`` if the likelihood is undefined there."""
-        estimator, problem = self.estimator, self.estimator.problem
-        objective, model = estimator.selection.objective, problem.model
-        population = replace(estimator.population(problem.weights), full=self.sample)
-        evaluator = Evaluator(objective, population, (model.lower, model.upper), problem.magnitudes)
-        settings = estimator.settings(objective)
-        settings = replace(
-            settings,
-            tolerance=max(settings.tolerance, _TOLERANCE),
-            max_iterations=min(
-                settings.max_iterations, _MOST_STEPS * (1 if settings.newton else 3)
-            ),
-        )
+        model, population = self._problem.model, population_of(self._problem, self.weights)
+        objective, bounds = self._objective(), (model.lower, model.upper)
+        evaluator = Evaluator(objective, population, bounds, self._magnitudes)
         with single_threaded_blas(), np.errstate(all='ignore'):
             point, there = usable_start(evaluator, start, model.initial)
             if not is_usable(there):
                 return None
-            search = Search(evaluator, Schedule(population), settings, lambda *_: None)
-            restraints = Restraints(point, model.lower, model.upper, estimator.roles)
+            search = Search(evaluator, Schedule(population), self._settings, lambda *_: None)
+            restraints = Restraints(point, *bounds, self._roles)
             outcome = Outcome.of(evaluator, search.run(point, there, restraints, []))
-        solution = outcome.solution
+        solution, share = outcome.solution, self._share
         if solution.status is Status.INTERRUPTED:
             raise KeyboardInterrupt
         unidentified = frozenset(compress(model.names, outcome.diagnosis.unidentified))
         return Summit(
             Optimum(solution.point, solution.evaluation.value, solution.status, unidentified),
-            evaluator.epochs * self._share,
+            evaluator.epochs * share,
             tuple(
-                replace(
-                    s, epochs=s.epochs * self._share, hessian_epochs=s.hessian_epochs * self._share
-                )
+                replace(s, epochs=s.epochs * share, hessian_epochs=s.hessian_epochs * share)
                 for s in solution.iterations
             ),
-            objective.values(solution.point, self.sample),
+            objective.values(solution.point, population.full),
         )

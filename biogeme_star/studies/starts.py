@@ -50,10 +50,6 @@ def _for_classes(count: int) -> _Effort:
     return _Effort(4, 3, 4 * (count - 1), 8, 3)
 
 
-def _climb(scout: Scout, start: Floats) -> Summit | None:
-    return scout.climb(start)
-
-
 class _Race:
     def __init__(self, estimator: Estimator, start: Floats, first: Fit) -> None:
         self._estimator, self._first, problem = estimator, first, estimator.problem
@@ -111,7 +107,7 @@ class _Race:
         with progress_bar('Starts') as bar:
             for count in self._batches(effort, seen, budget):
                 starts = [candidates.next(seen.best.point) for _ in range(count)]
-                found = run_jobs(_climb, scout, starts, estimator.options.workers, bar)
+                found = run_jobs(Scout.climb, scout, starts, estimator.options.workers, bar)
                 for _, summit in sorted(found, key=lambda job: job[0]):
                     summits.append(summit)
                     self.optima.dropped += 1
@@ -131,7 +127,7 @@ class _Race:
         while True:
             yield effort.batch
             # On a sample, the simulated likelihood has too many bumps for one to recur.
-            is_found = seen.best.starts >= effort.finds or bool(self._scout.sample.draws)
+            is_found = seen.best.starts >= effort.finds or self._scout.has_few_draws
             if self._work > budget or (is_found and seen.since_best >= effort.patience):
                 return
 
@@ -166,7 +162,7 @@ class _Race:
             optima.dropped -= 1
 
     def _is_same(self, summit: Summit, other: Summit) -> bool:
-        distance = self._scout.sample.weights @ (summit.values - other.values) ** 2
+        distance = self._scout.weights @ (summit.values - other.values) ** 2
         are_alike = summit.optimum.status is other.optimum.status
         return bool(distance < (_SAME_BASIN if are_alike else 1 / _SAME_BASIN) * self._scout.error)
 
@@ -197,6 +193,6 @@ def best_fit(estimator: Estimator, start: Floats, observer: Observer = lambda *_
     except KeyboardInterrupt:
         status = Status.INTERRUPTED
     solution = race.best.solution
-    solution = replace(solution, epochs=race.epochs, status=status or solution.status)
+    solution = replace(solution, epochs=float(race.epochs), status=status or solution.status)
     optima = race.optima if race.optima.starts > 1 else None
     return replace(race.best, solution=solution, optima=optima, seconds=time.perf_counter() - began)

@@ -1,87 +1,80 @@
 """Any likelihood on the engine."""
 
-from biogeme_star.arrays import Floats
-from biogeme_star.data.blocks import Sample, rows_in_block
-from biogeme_star.data.problem import Problem
-from biogeme_star.kernels.base import Cost, Evaluation, Need, Objective, weighted_outer_product
-from biogeme_star.kernels.engine.circuit import BY_DRAW, BY_ROW
-from biogeme_star.kernels.engine.derivatives import Curvature, Derivatives
-from biogeme_star.kernels.engine.inputs import Inputs
-from biogeme_star.kernels.engine.instructions import Space
-from biogeme_star.kernels.engine.interpreter import interpreter
-from biogeme_star.kernels.engine.outputs import Outputs, Pass
-from biogeme_star.kernels.engine.tape import Tape
-from biogeme_star.kernels.engine.translation import Translation
-from biogeme_star.threads import in_background
+from dataclasses import dataclass
+from functools import partial
 
-# Measured by benchmarks/floor.py: the time of an addition, and of NumPy's on a design cell.
-_NANOSECONDS, _DESIGN_NANOSECONDS = 0.2, 2.0
-# A block of this many additions takes some milliseconds, so that threads finish together.
-_MOST_BLOCK_EFFORT = 6e7
-_LEAST_BLOCK_ROWS = 512
+from biogeme_star.arrays import Floats
+from biogeme_star.data.blocks import Sample
+from biogeme_star.data.problem import Problem
+from biogeme_star.kernels.base import (
+    Builder,
+    Cost,
+    Evaluation,
+    Need,
+    Objective,
+    weighted_outer_product,
+)
+from biogeme_star.kernels.engine.derivatives import Curvature, Derivatives
+from biogeme_star.kernels.engine.inputs import Inputs, Sources, start_compiling
+from biogeme_star.kernels.engine.outputs import Outputs, Pass
+from biogeme_star.kernels.engine.translation import Translation
+
+# The time of BLAS for one entry of an outer product, over that of NumPy for a design cell.
+_PRODUCT_SHARE = 0.08
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """A compiled likelihood. It holds no data, so it serves any part of its problem too."""
+
+    sources: Sources
+    gradient: Pass
+    hessian: Pass
+
+    @classmethod
+    def of(cls, problem: Problem) -> 'Passes':
+        translation, names = Translation(problem), problem.model.names
+        rows = problem.table.rows / problem.table.units
+        derivatives = Derivatives(
+            translation.circuit, translation.roots[0], translation.index_gradients, rows
+        )
+        gradient = Pass(translation, names, derivatives.slopes, Curvature())
+        hessian = Pass(translation, names, derivatives.slopes, derivatives.curvature)
+        return cls(Sources.of(translation, [gradient.tape, hessian.tape]), gradient, hessian)
 
 
 class EngineObjective(Objective):
     path = 'vector engine'
 
-    def __init__(self, problem: Problem, threads: int) -> None:
+    def __init__(self, problem: Problem, threads: int, passes: Passes | None = None) -> None:
         super().__init__(problem, threads)
-        interpreter.assembly()
-        in_background(interpreter.compiled, threads)
-        translation = self._translation = Translation(problem)
-        rows = problem.table.rows / problem.table.units
-        self._derivatives = Derivatives(
-            translation.circuit, translation.root, translation.index_gradients, rows
-        )
-        self._inputs = Inputs(problem, translation, threads)
-        self._gradient_pass = self._record(Curvature())
-        self._hessian_pass = self._record(self._derivatives.curvature)
+        start_compiling(threads)
+        self.passes = passes = passes or Passes.of(problem)
+        self._inputs = inputs = Inputs(problem, passes.sources, threads, keep=True)
+        inputs.check_memory(passes.hessian.tape, threads)
+        width = len(inputs.design.columns) / (len(passes.sources.indices) or 1)
+        chain_rule = len(passes.hessian.index_pairs) * (width + _PRODUCT_SHARE * width**2)
+        chain_rule *= problem.table.rows / problem.table.units
+        gradient, hessian = (inputs.work(run.tape) for run in (passes.gradient, passes.hessian))
+        self.cost = Cost(gradient, hessian + chain_rule)
 
-        full, columns = Sample.from_weights(problem.weights), len(self._inputs.design.columns)
-        gradient, hessian = (
-            _NANOSECONDS * self._effort(run.tape, full) + _DESIGN_NANOSECONDS * columns
-            for run in (self._gradient_pass, self._hessian_pass)
-        )
-        width = columns / (len(translation.indices) or 1)
-        chain_rule = len(self._hessian_pass.index_pairs) * (width + 0.08 * width**2)
-        self.cost = Cost(rows * gradient, rows * (hessian + chain_rule))
-
-    def _record(self, curvature: Curvature) -> Pass:
-        names, slopes = self.problem.model.names, self._derivatives.slopes
-        run = Pass(self._translation, names, slopes, curvature)
-        self._inputs.tabulate(run.tape)
-        return run
-
-    def _effort(self, tape: Tape, sample: Sample) -> float:
-        """For one row."""
-        table, draws = self.problem.table, self._inputs.draws(sample)
-        return sum(
-            effort
-            * (draws if level & BY_DRAW else 1)
-            * (1 if level & BY_ROW else table.units / table.rows)
-            for level, effort in tape.effort.items()
-            if level
-        )
+    @property
+    def builder(self) -> Builder:
+        return partial(EngineObjective, passes=self.passes)
 
     def _pass(self, need: Need) -> Pass:
-        return self._hessian_pass if Need.HESSIAN in need else self._gradient_pass
+        return self.passes.hessian if Need.HESSIAN in need else self.passes.gradient
 
     def block_rows(self, sample: Sample, need: Need) -> int:
-        tape, table = self._pass(need).tape, self.problem.table
-        draws = tape.slots[Space.DRAWS] * self._inputs.draws(sample) * table.units / table.rows
-        by_unit = tape.slots[Space.UNIT] * table.units / table.rows
-        cells = len(self._inputs.design.columns) + tape.slots[Space.ROW] + by_unit
-        rows = max(rows_in_block(cells), _LEAST_BLOCK_ROWS)
-        busy = int(_MOST_BLOCK_EFFORT / self._effort(tape, sample))
-        return max(1, min(rows, rows_in_block(draws), max(busy, 0 if draws else _LEAST_BLOCK_ROWS)))
+        return self._inputs.block_rows(self._pass(need).tape, sample)
 
     def _run(self, run: Pass, theta: Floats, block: Sample) -> Outputs:
-        workspace, x = self._inputs.load(run.tape, theta, block)
-        workspace.run()
+        workspace, x = self._inputs.load(run.tape, block)
+        self._inputs.run(workspace, x, theta)
         return Outputs(run, workspace, self._inputs.design, x, block.weights)
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
-        outputs = self._run(self._gradient_pass, theta, block)
+        outputs = self._run(self.passes.gradient, theta, block)
         return outputs.values.copy(), outputs.scores()
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:

@@ -29,7 +29,7 @@ class Pass:
         circuit, indices = translation.circuit, translation.index_gradients
         positions = {name: position for position, name in enumerate(names)}
         outputs: dict[int, list[Value]] = {translation.row_level: []}
-        outputs[UNIT] = [translation.root]
+        outputs[UNIT] = translation.roots[:1]
 
         def position(leaf: Value) -> int:
             name = circuit.payloads[leaf]

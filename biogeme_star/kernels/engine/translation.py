@@ -29,6 +29,7 @@ from biogeme_star.kernels.engine.circuit import (
 from biogeme_star.kernels.quadrature import normal_quadrature
 
 _LOWEST = -float(np.finfo(np.float64).max) / 2
+_OVER_DRAWS = graph.INTEGRALS | {'scaled_mean', 'draw_peak'}
 _ZERO_OR_ONE = graph.COMPARISONS | {'and', 'or', 'belongs'}
 
 
@@ -82,13 +83,13 @@ _RULES: dict[str, Callable[..., Value]] = {
 }
 
 
-def _on_one_axis(root: Node) -> tuple[Node, int | None]:
+def on_one_axis(root: Node) -> tuple[Node, int | None]:
     """``root`` with one axis of draws or quadrature points, and the number of the latter.
 
     Any other ``IntegrateNormal`` is written out as a sum.
     """
-    integrals = graph.find([root], 'integrate')
-    points = None if 'monte_carlo' in root.kinds or not integrals else integrals[0].payload[1]
+    rules = [node.payload for node in graph.find([root], *_OVER_DRAWS)]
+    points = rules[0][1] if rules and None not in rules else None
 
     def change(node: Node) -> Node:
         (inner,), (name, count) = node.args, node.payload
@@ -122,8 +123,9 @@ class Translation:
         self._values: dict[Node, Value] = {}
         self._varies: dict[Node, bool] = {}
 
-        root, self.quadrature_points = _on_one_axis(problem.model.log_likelihood)
-        self.root = self._value(in_log_domain(root))
+        root, self.quadrature_points = on_one_axis(problem.model.log_likelihood)
+        root = in_log_domain(root)
+        self.roots = list(map(self._value, root.args if root.op == 'outputs' else [root]))
 
     def _level(self, data: Node) -> int:
         if 'column' not in data.kinds:
@@ -162,7 +164,7 @@ class Translation:
         if node.op in ('when', 'select'):
             cases = graph.branches(node)
             return c.add([c.multiply(self._indicator(if_), self._value(x)) for if_, x in cases])
-        if node.op in ('monte_carlo', 'integrate', 'scaled_mean', 'draw_peak'):
+        if node.op in _OVER_DRAWS:
             return self._integral(node)
         if node.op == 'derive':
             function, shift = map(self._value, node.args)

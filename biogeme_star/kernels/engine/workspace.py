@@ -35,7 +35,7 @@ class Workspace:
     """``tables`` has each area, one slot a line. Fill the inputs, run, and read the outputs."""
 
     def __init__(self, tape: Tape, lengths: Integers, draws: int, memory: Memory) -> None:
-        self._tape, self._draws, self._padded = tape, int(draws), _whole_vectors(int(draws))
+        self.tape, self._draws, self._padded = tape, int(draws), _whole_vectors(int(draws))
         self.starts = np.concatenate([[0], np.cumsum(lengths)], dtype=np.int64)
         self.owners = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
         units, rows = len(lengths), len(self.owners)
@@ -73,7 +73,7 @@ class Workspace:
 
     def run(self) -> None:
         self.tables[PRODUCTS][:] = 0
-        stages, tiles = self._tape.stages, self._tiles
+        stages, tiles = self.tape.stages, self._tiles
         program = self._buffer, self._code, stages, len(stages)
         block = tiles, len(tiles) - 1, self.starts, self.owners, self._draws, self._padded
         interpreter(*program, *block)

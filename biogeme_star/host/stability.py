@@ -1,0 +1,103 @@
+"""Biogeme's ``check_monte_carlo_stability`` (since 3.3.4), with our draws and kernels.
+
+Biogeme still plans the evaluations, judges them and writes the reports.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from biogeme.biogeme import BIOGEME
+
+from biogeme_star.algorithm import StarNewton
+from biogeme_star.data.blocks import Sample
+from biogeme_star.host.draws import generate_draws
+from biogeme_star.host.specification import read_options, read_problem
+from biogeme_star.kernels.selection import Selection
+from biogeme_star.sampling.generators import NativeType
+from biogeme_star.sampling.sobol import SOBOL_TYPES
+
+
+def _method(kind: str) -> str:
+    """In the words of Biogeme's report."""
+    if (native := NativeType.named(kind)) is None:
+        return 'fresh_user_defined_design'
+    return 'randomized_halton_modulo_one_shift' if native.halton_base else 'fresh_native_design'
+
+
+class _Elements:
+    """What the check reads of Biogeme's model elements, which would flatten a panel."""
+
+    def __init__(self, biogeme: BIOGEME, algorithm: StarNewton) -> None:
+        self._biogeme, self._algorithm = biogeme, algorithm
+        self._problem = replace(read_problem(biogeme, algorithm), draws={})
+        self._selection: Selection | None = None
+        model = self._problem.model
+        self._draws_management = 'none to lend'
+        self.expressions_registry = SimpleNamespace(
+            requires_draws=bool(model.draw_types),
+            draw_types=model.draw_types.copy,
+            draws_names=list(model.draw_types),
+            free_betas_names=list(model.names),
+        )
+
+    def evaluate(self, values: dict[str, float], task: dict[str, Any]) -> dict[str, Any]:
+        problem, types = self._problem, self._problem.model.draw_types
+        # Only the draws change between tasks, so one compiled objective serves them all.
+        problem.draws.clear()
+        state = np.random.get_state()  # noqa: NPY002 - as Biogeme seeds each task
+        np.random.seed(task['seed'])  # noqa: NPY002
+        try:
+            shape = problem.table.units, int(task['draw_count'])
+            problem.draws.update(generate_draws(self._biogeme, types, shape, rotated=True).values)
+        finally:
+            np.random.set_state(state)  # noqa: NPY002
+        point = np.array([values[name] for name in problem.model.names])
+        options = read_options(self._biogeme, self._algorithm)
+        if self._selection is None:
+            self._selection = Selection(
+                problem, self._algorithm.evaluator == 'auto', options.threads
+            )
+            self._selection.confirm(self._selection.objective, point)
+        objective = self._selection.objective
+        if (build := objective.builder) is not None:
+            objective = build(problem, options.threads)
+        found = objective.evaluate(point, Sample.from_weights(problem.weights))
+        own = {kind for kind in types.values() if not NativeType.named(kind)}.difference(
+            SOBOL_TYPES
+        )
+        return {
+            'objective': found.value,
+            'gradient': found.gradient.tolist(),
+            'draw_design_methods': {name: _method(kind) for name, kind in types.items()},
+            'limitations': [
+                f"{kind} draws are fresh only if they follow NumPy's seed." for kind in sorted(own)
+            ],
+        }
+
+
+def on_our_kernels(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Our form of the method ``original``."""
+    host = import_module('biogeme.monte_carlo_diagnostic')
+    make = host.make_diagnostic_evaluator
+
+    @wraps(make)
+    def make_evaluator(model_elements: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(model_elements, _Elements):
+            return lambda task: model_elements.evaluate(kwargs['estimated_parameters'], task)
+        return make(model_elements, *args, **kwargs)
+
+    vars(host)['make_diagnostic_evaluator'] = make_evaluator
+
+    def check(biogeme: BIOGEME, algorithm: StarNewton, **arguments: Any) -> Any:
+        stand_in = copy.copy(biogeme)
+        stand_in.use_flatten_database = True
+        stand_in._model_elements = _Elements(biogeme, algorithm)
+        return original(stand_in, **arguments)
+
+    return check

@@ -1,0 +1,144 @@
+"""Keep a kernel's shards on Dask workers, and add up a function of their blocks there."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from importlib.metadata import version
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from joblib.parallel import get_active_backend
+
+from biogeme_star.arrays import Integers
+from biogeme_star.data.blocks import Sample
+from biogeme_star.data.problem import Problem
+from biogeme_star.errors import ClusterError
+from biogeme_star.kernels.shards import SHARDS, pairwise_sum, shard_limits, split, sum_of_blocks
+
+logger = logging.getLogger('biogeme.star')
+
+#: How often work is sent again after the loss of a worker.
+ATTEMPTS = 4
+# With this many tasks for each thread, a slow or a new worker can be given another's.
+_TASKS_PER_THREAD = 2
+# A nanny takes some seconds to restart a worker.
+_WAIT_SECONDS = 30
+
+
+def active_client() -> Any:
+    """That of joblib's Dask backend, if the caller has chosen it."""
+    return getattr(get_active_backend()[0], 'client', None)
+
+
+def checked_workers(client: Any, known: dict[str, int] | None = None) -> dict[str, int]:
+    """The threads of each worker. Those not ``known`` must have our versions."""
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
+    except TimeoutError:
+        raise ClusterError(
+            f'The Dask cluster has had no worker for {_WAIT_SECONDS} s. Start some and run again: '
+            'with save_iterations on, the estimation resumes from its last step.'
+        ) from None
+    workers: dict[str, int] = client.nthreads()
+    new = [address for address in workers if address not in (known or {})]
+    for package in ('biogeme_star', 'biogeme') if new else ():
+        for address, found in client.run(version, package, workers=new, on_error='return').items():
+            # A worker that has just died gives an OSError.
+            if found != version(package) and not isinstance(found, OSError):
+                raise ClusterError(
+                    f'The Dask worker {address} has {found if isinstance(found, str) else "no"} '
+                    f'{package}, and this process has {version(package)}. Install the same there.'
+                )
+    return workers
+
+
+@dataclass(eq=False)
+class _Part:
+    """Some consecutive shards, numbered from their first unit."""
+
+    build: Callable[[Problem, int], Any]
+    problem: Problem
+    limits: Integers
+
+    @cached_property
+    def kernel(self) -> Any:
+        # Dask's own threads run several parts at once.
+        return self.build(self.problem, 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Part, (self.build, self.problem, self.limits)
+
+    def __sizeof__(self) -> int:
+        return 8 * self.problem.table.rows * len(self.problem.table.columns)
+
+
+def _sum_of_part(
+    part: _Part, function: Callable[..., Any], sample: Sample | None, draws: int | None, rows: int
+) -> Any:
+    whole = Sample.from_weights(part.problem.weights) if sample is None else sample
+    shards, lengths = split(replace(whole, draws=draws), part.limits), part.problem.table.lengths
+    return sum_of_blocks(partial(function, part.kernel), shards, lengths, rows, 1)
+
+
+class Scattered:
+    """Dask drops the parts from the workers when this object goes."""
+
+    def __init__(self, client: Any, build: Callable[[Problem, int], Any], problem: Problem) -> None:
+        self.client, self._build, self._problem = client, build, problem
+        self._workers = checked_workers(client)
+        wanted = _TASKS_PER_THREAD * sum(self._workers.values())
+        # Each part is a whole branch of the pairwise sum. Workers that join later get some too.
+        self._each = max(1, SHARDS >> max(3, (wanted - 1).bit_length()))
+        self._limits = shard_limits(problem.table.units)
+        self._parts: dict[int, Any] = {}
+
+    def _scatter(self, numbers: list[int]) -> None:
+        lost = [k for k in numbers if k not in self._parts or self._parts[k].status != 'finished']
+        parts = []
+        for number in lost:
+            limits = self._limits[number * self._each : (number + 1) * self._each + 1]
+            own = self._problem.part(int(limits[0]), int(limits[-1]))
+            parts.append(_Part(self._build, own, limits - limits[0]))
+        if parts:
+            self._parts.update(zip(lost, self.client.scatter(parts, hash=False), strict=True))
+
+    def _samples(self, sample: Sample) -> dict[int, Sample | None]:
+        """For each part with something to do. ``None`` stands for the weights that it has."""
+        limits, samples = self._limits[:: self._each], {}
+        for k, (own, (a, b)) in enumerate(
+            zip(split(sample, limits), pairwise(limits), strict=True)
+        ):
+            if len(own):
+                weights, shifted = self._problem.weights[a:b], replace(own, units=own.units - a)
+                is_whole = len(own) == np.count_nonzero(weights) and np.array_equal(
+                    own.weights, weights[shifted.units]
+                )
+                samples[k] = None if is_whole else shifted
+        return samples
+
+    def total(self, function: Callable[..., Any], sample: Sample, rows: int) -> Any:
+        """``function`` takes a kernel and a block."""
+        from distributed import KilledWorker  # Dask is optional, and slow to import.
+
+        samples, client = self._samples(sample), self.client
+        task = partial(_sum_of_part, function=function, draws=sample.draws, rows=rows)
+        for _ in range(ATTEMPTS):
+            self._workers, futures = checked_workers(client, self._workers), []
+            try:
+                self._scatter(list(samples))
+                for k, own in samples.items():
+                    futures.append(client.submit(task, self._parts[k], sample=own, pure=False))
+                counts = [int(k in samples) for k in range(SHARDS // self._each)]
+                return pairwise_sum(counts, iter(client.gather(futures)))
+            except (CancelledError, KilledWorker, OSError):
+                # Dask reruns a dead worker's tasks, unless the only copy of their data died too.
+                logger.warning('STAR: a worker was lost, and its shards are sent again.')
+            finally:
+                client.cancel(futures)
+        raise ClusterError(
+            f'Dask workers were lost {ATTEMPTS} times in one pass. Their logs say why: it is often '
+            'their memory limit. With save_iterations on, a new run resumes from the last step.'
+        )

@@ -1,0 +1,54 @@
+"""Add up a function of blocks in one fixed order, whichever thread or worker computes a part.
+
+A large sum is cut into shards of consecutive units. A shard's blocks are added in turn, and the
+shards in pairs, then those sums in pairs, and so on. Any half, quarter or eighth of the shards
+can so be added up elsewhere, and the total is the same to the last bit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import reduce
+from itertools import islice, pairwise
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from biogeme_star.arrays import Integers
+from biogeme_star.data.blocks import Sample
+from biogeme_star.threads import map_in_threads
+
+#: A power of 2, and the most workers that one sum can use.
+SHARDS = 128
+#: In the nanoseconds of ``Cost``. A shard then takes some milliseconds, as does a Dask task.
+LARGE_WORK = 5e8
+
+
+def shard_limits(units: int) -> Integers:
+    return np.arange(SHARDS + 1) * units // SHARDS
+
+
+def split(sample: Sample, limits: Integers) -> list[Sample]:
+    return [sample[a:b] for a, b in pairwise(np.searchsorted(sample.units, limits))]
+
+
+def pairwise_sum(counts: Sequence[int], terms: Iterator[Any]) -> Any:
+    """``counts`` says how many of the terms each shard has. Without any, the sum is ``None``."""
+    if len(counts) == 1:
+        return reduce(add, islice(terms, counts[0])) if counts[0] else None
+    middle = len(counts) // 2
+    left, right = pairwise_sum(counts[:middle], terms), pairwise_sum(counts[middle:], terms)
+    return left if right is None else right if left is None else left + right
+
+
+def sum_of_blocks(
+    function: Callable[[Sample], Any],
+    shards: Sequence[Sample],
+    lengths: Integers,
+    rows: int,
+    threads: int,
+) -> Any:
+    blocks = [shard.blocks(lengths, rows) if len(shard) else [] for shard in shards]
+    flat = [block for own in blocks for block in own]
+    with closing(map_in_threads(function, flat, threads)) as terms:
+        return pairwise_sum(list(map(len, blocks)), terms)

@@ -1,0 +1,143 @@
+"""The search for the best optimum."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from biogeme.expressions import Variable
+from biogeme.results_processing import EstimationResults
+from cases import CASES
+from cases.base import beta
+from cases.classes import latent_class_panel
+from cases.families import loglogit, random_model, trips, utilities
+from helpers import ROOT, logit_model, star
+from numpy.testing import assert_allclose
+
+from biogeme_star import OptionError, StarNewton, history, optima, star_newton
+from biogeme_star.solver.records import Status
+from biogeme_star.studies.fit import Estimator
+from biogeme_star.studies.optima import Optima, Optimum
+from biogeme_star.studies.scouting import Scout
+
+REFERENCE = pd.read_csv(ROOT / 'benchmarks' / 'reference' / 'latent_classes.csv')['log_likelihood']
+
+
+def test_three_classes_reach_the_best_optimum_and_report_the_others():
+    assert star(CASES['three_classes']().model(), starts=1).final_log_likelihood < -6700
+    model = CASES['three_classes']().model(generate_html=True, generate_yaml=True)
+    results = star(model)
+    assert results.algorithm_has_converged
+    assert results.final_log_likelihood == pytest.approx(-6634.448, abs=1e-3)
+    table, messages = optima(pickle.loads(pickle.dumps(results))), results.optimization_messages
+    assert table.loc[0, results.beta_names].tolist() == results.beta_values
+    assert f'{table["starts"][0]} reached the best' in messages['Starts']
+    assert messages['Other optima'].startswith(f'{table["log_likelihood"][1]:.3f}')
+    assert history(results)['log_likelihood'].iloc[-1] == pytest.approx(-6634.448, abs=1e-3)
+    with open(model.html_filename) as page:
+        assert messages['Starts'] in page.read()
+    reloaded = EstimationResults.from_yaml_file(filename=model.yaml_filename)
+    assert reloaded.optimization_messages['Other optima'] == messages['Other optima']
+
+
+@pytest.mark.parametrize('seed', [1, 2, 3])
+def test_a_product_of_parameters_finds_the_other_sign(seed):
+    results = star(CASES['willingness_to_pay']().model(), seed=seed)
+    assert results.algorithm_has_converged
+    assert results.final_log_likelihood == pytest.approx(-2656.760, abs=1e-3)
+    assert optima(results)['status'].tolist() == ['converged', 'diverging']
+
+
+@pytest.mark.parametrize('seed', [2, 3, 6, 7])
+def test_panels_reach_the_best_of_200_independent_starts(seed):
+    assert star(latent_class_panel(seed).model()).final_log_likelihood > REFERENCE[seed] - 0.01
+
+
+def test_the_number_of_workers_changes_nothing():
+    one, three = (star(latent_class_panel(2).model(number_of_jobs=jobs)) for jobs in (1, 3))
+    pd.testing.assert_frame_equal(optima(one), optima(three), check_exact=True)
+
+
+@pytest.mark.parametrize('family', ['logit', 'probit', 'ordered', 'mixed'])
+def test_a_model_with_one_optimum_pays_nothing(family, calls):
+    climbs, fits = calls(Scout, '__init__'), calls(Estimator, 'fit')
+    results = star(random_model(family, 0))
+    assert (len(climbs), len(fits), len(optima(results))) == (0, 1, 1)
+    assert 'Starts' not in results.optimization_messages
+
+
+def test_a_diverging_logit_is_not_searched(calls):
+    frame, linear, climbs = trips(), utilities(), calls(Scout, 'climb')
+    frame['sure'] = (frame['choice'] == 1) & (frame.index < 50)
+    linear[1] += beta('b_sure') * Variable('sure')
+    assert not star(logit_model(frame, loglogit(linear))).algorithm_has_converged
+    assert not climbs
+
+
+@pytest.mark.parametrize('family', ['cross_nested', 'scaled', 'latent_class_panel'])
+def test_the_users_start_wins_ties(family, calls):
+    climbs = calls(Scout, 'climb')
+    single = star(random_model(family, 2), starts=1)
+    assert not climbs
+    searched = star(random_model(family, 2))
+    assert climbs
+    assert searched.beta_values == single.beta_values
+
+
+@pytest.mark.parametrize('family', ['logit', 'latent_class_panel'])
+def test_a_number_asks_for_that_many_starts(family):
+    results = star(random_model(family, 0), starts=23)
+    assert results.optimization_messages['Starts'].startswith('23 run')
+
+
+def test_candidates_keep_to_the_bounds(calls):
+    climbs, model = calls(Scout, 'climb'), random_model('cross_nested', 0)
+    raw = star(model, starts=30).raw_estimation_results
+    points = np.array([start for _, start in climbs])
+    assert len(np.unique(points, axis=0)) >= 29
+    assert not (points < np.array(raw.lower_bounds, dtype=float)).any()
+    assert not (points > np.array(raw.upper_bounds, dtype=float)).any()
+
+
+def test_replicates_and_folds_do_not_search(calls):
+    scouts, model = (
+        calls(Scout, '__init__'),
+        random_model('latent_class_panel', 0, bootstrap_samples=3),
+    )
+    results = model.estimate(algorithm=star_newton, run_bootstrap=True)
+    model.validate(results, slices=2, algorithm=star_newton)
+    assert len(scouts) == 1
+
+
+def test_a_regular_optimum_beats_a_higher_one_that_runs_away():
+    def optimum(value, status=Status.CONVERGED, unidentified=()):
+        return Optimum(np.zeros(1), value, status, frozenset(unidentified))
+
+    found = Optima(optimum(-5, Status.DIVERGING), 1.0)
+    for each in (optimum(-9), optimum(-4, unidentified='b'), optimum(-8), optimum(-7.9999)):
+        found.add(each)
+    assert [(each.value, each.starts) for each in found.ranked()] == [
+        (-8, 2),
+        (-4, 1),
+        (-5, 1),
+        (-9, 1),
+    ]
+
+
+def test_ctrl_c_between_starts_keeps_the_best_fit_so_far(monkeypatch):
+    expected = star(latent_class_panel(1).model(), starts=1)
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Scout, 'climb', interrupted)
+    results = star(latent_class_panel(1).model())
+    assert results.optimization_messages['Cause of termination'] == 'Interrupted by the user'
+    assert not results.algorithm_has_converged
+    assert_allclose(results.beta_values, expected.beta_values)
+
+
+@pytest.mark.parametrize('starts', [0, 2.5, True, 'many', None])
+def test_senseless_starts_are_refused(starts):
+    with pytest.raises(OptionError, match='starts must be'):
+        StarNewton(starts=starts)
