@@ -1,8 +1,9 @@
 """Time one estimation in this process, and print the outcome as one line of JSON.
 
-Usage: python measure.py CASE METHOD [SEED]
+Usage: python measure.py CASE METHOD [SEED [defaults]]
 METHOD is stock or SCHEDULE[:EVALUATOR], as in auto or published:biogeme. CASE may also be the
 path of a script, which runs in a copy of its folder up to the end of its first estimation.
+With ``defaults``, the reports and the saved iteration are written, as in a user's script.
 """
 
 import json
@@ -63,9 +64,10 @@ def _script_case(path: Path, algorithm: StarNewton, seed: int) -> tuple[list[Any
     raise SystemExit(f'{path} estimates nothing.')
 
 
-def _own_case(name: str, algorithm: StarNewton | None) -> tuple[list[Any], float]:
+def _own_case(name: str, algorithm: StarNewton | None, defaults: bool) -> tuple[list[Any], float]:
     case = CASES[name]()
     options: dict[str, Any] = {'bootstrap_samples': 100}
+    options |= dict.fromkeys(['generate_html', 'generate_yaml', 'save_iterations'], defaults)
     keywords: dict[str, Any] = {'run_bootstrap': True} if name == 'bootstrap' else {}
     if algorithm is not None:
         keywords['algorithm'] = algorithm
@@ -81,7 +83,7 @@ def _own_case(name: str, algorithm: StarNewton | None) -> tuple[list[Any], float
     return every, time.perf_counter() - began
 
 
-def measure(name: str, method: str, seed: int) -> dict[str, Any]:
+def measure(name: str, method: str, seed: int, defaults: bool) -> dict[str, Any]:
     schedule, _, evaluator = method.partition(':')
     algorithm = None
     if method != 'stock':
@@ -89,7 +91,8 @@ def measure(name: str, method: str, seed: int) -> dict[str, Any]:
     if algorithm is not None and name.endswith('.py'):
         every, seconds = _script_case(Path(name), algorithm, seed)
     else:
-        every, seconds = _own_case(name, algorithm)
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            every, seconds = _own_case(name, algorithm, defaults)
 
     results = max(every, key=lambda one: one.final_log_likelihood)
     kinds = ('rao_cramer', 'robust') if results.is_hessian_available else ('bhhh', 'bhhh')
@@ -110,4 +113,5 @@ def measure(name: str, method: str, seed: int) -> dict[str, Any]:
 
 
 if __name__ == '__main__':
-    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else 1)))
+    seed = int(sys.argv[3]) if sys.argv[3:] else 1
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], seed, 'defaults' in sys.argv[4:])))

@@ -25,6 +25,8 @@ from runner import (
 )
 
 ENGINE_CASES = ['regret', 'size_terms', 'wide_panel', 'best_worst', 'nested_panel', 'hybrid_panel']
+STEPS = ['report_200', 'report_1000', 'shares', 'elasticities', 'intervals', 'stability']
+STEPS += ['initial_likelihood', 'choice_sets']
 
 
 class Benchmark:
@@ -87,18 +89,47 @@ class Benchmark:
     def nonlinear(self) -> None:
         self.against_stock(['nested', 'cross_nested', 'box_cox', 'destinations'])
 
+    def repeated(self, module: str, *arguments: object) -> Outcome:
+        return median_run([in_fresh_process(module, *arguments) for _ in range(self.repeats)])
+
     def scale(self) -> None:
-        print_header('Model', 'STAR, s', "Times MNL-L's", 'GB', 'Log likelihood')
-        (small,), (large,) = self.medians('mnl_l', 'auto'), self.medians('mnl_l_x10', 'auto')
-        for case, run in (('mnl_l', small), ('mnl_l_x10', large)):
-            ratio = run['seconds'] / small['seconds']
-            print_line(
-                case,
-                f'{run["seconds"]:.2f}',
-                f'{ratio:.1f}',
-                f'{run["peak_gb"]:.2f}',
-                f'{run["log_likelihood"]:.4f}',
-            )
+        print_header('MNL-L, times', 'Seconds', 'Table, GB', 'Peak, GB', 'Log likelihood')
+        for times in (1, 10, 100):
+            run = self.repeated('scaling', 'rows', times)
+            keys = 'seconds', 'table_gb', 'peak_gb', 'log_likelihood'
+            print_line(times, *(f'{run[key]:.2f}' for key in keys))
+
+    def cluster(self) -> None:
+        print_header('Mixed, 1,000 draws', 'Seconds', 'Log likelihood')
+        for kind, count in (('workers', 1), ('workers', 2), ('threads', 2)):
+            run = self.repeated('scaling', kind, count)
+            print_line(f'{kind}: {count}', f'{run["seconds"]:.1f}', repr(run['log_likelihood']))
+        print_header('Rows, times', 'kB in a full pass', 'Seconds')
+        for times in (1, 10):
+            run = in_fresh_process('scaling', 'traffic', times)
+            print_line(times, round(run['bytes'] / 1e3), f'{run["seconds"]:.2f}')
+
+    def steps(self) -> None:
+        print_header(
+            'Step', 'Biogeme, s', 'STAR, s', 'Speed-up', 'Biogeme, GB', 'STAR, GB', 'Relative gap'
+        )
+        for step in self.cases or STEPS:
+            ours = self.repeated('steps', step, 'star')
+            # Biogeme would take hours.
+            limit = 1e-3 if step == 'report_1000' else self.limit
+            stock = in_fresh_process('steps', step, 'stock', limit=limit)
+            gap = f'{abs(ours["figure"] / stock["figure"] - 1):.0e}' if 'figure' in stock else ''
+            print_line(step, *_costs(stock, ours), gap)
+
+    def scripts(self) -> None:
+        """With default settings, and from the start of the process to its exit too."""
+        times = 'Biogeme, s', 'STAR, s', 'Speed-up'
+        print_header('Model', *times, 'Biogeme, GB', 'STAR, GB', 'Log likelihood gained', *times)
+        for case in self.cases or ['mnl_l', 'nested', 'mixed']:
+            stock = in_fresh_process('measure', case, 'stock', 1, 'defaults')
+            ours = self.repeated('measure', case, 'auto', 1, 'defaults')
+            whole = [run | {'seconds': run['process_seconds']} for run in (stock, ours)]
+            print_line(case, *_beside(stock, ours), *_costs(*whole)[:3])
 
     def mixed(self) -> None:
         self.against_stock(['mixed', 'swissmetro_panel'])
@@ -217,25 +248,24 @@ def _schedules(full: Outcome, auto: Outcome) -> list[str]:
     return [*(f'{figure:.2f}' for figure in figures), f'{gap:.0e}']
 
 
-def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
+def _costs(theirs: Outcome, ours: Outcome) -> list[str]:
     time, memory = f'{ours["seconds"]:.2f}', f'{ours["peak_gb"]:.2f}'
     if 'unfinished' in theirs:
         # The limit covers imports and data too, so it is no bound on the time that we compare.
-        return [f'stopped at {theirs["unfinished"]:.0f}', time, '', '', memory, '']
-    return [
-        f'{theirs["seconds"]:.1f}',
-        time,
-        f'{theirs["seconds"] / ours["seconds"]:.3g}',
-        f'{theirs["peak_gb"]:.1f}',
-        memory,
-        f'{ours["log_likelihood"] - theirs["log_likelihood"]:.1e}',
-    ]
+        return [f'stopped at {theirs["unfinished"]:.0f}', time, '', '', memory]
+    ratio = f'{theirs["seconds"] / ours["seconds"]:.3g}'
+    return [f'{theirs["seconds"]:.1f}', time, ratio, f'{theirs["peak_gb"]:.1f}', memory]
+
+
+def _beside(theirs: Outcome, ours: Outcome) -> list[str]:
+    gain = ours['log_likelihood'] - theirs.get('log_likelihood', np.nan)
+    return [*_costs(theirs, ours), '' if np.isnan(gain) else f'{gain:.1e}']
 
 
 SUITES: dict[str, Callable[[Benchmark], None]] = {
     name: getattr(Benchmark, name)
     for name in vars(Benchmark)
-    if name not in ('medians', 'against_stock') and not name.startswith('_')
+    if name not in ('medians', 'repeated', 'against_stock') and not name.startswith('_')
 }
 
 if __name__ == '__main__':
@@ -249,7 +279,9 @@ if __name__ == '__main__':
         '--limit', type=float, help='seconds after which Biogeme or a peer is stopped'
     )
     parser.add_argument('--baseline', default='e6204be', help='the commit for the suite baseline')
-    parser.add_argument('--cases', nargs='+', help='other cases for engine, baseline or draws')
+    parser.add_argument(
+        '--cases', nargs='+', help='other cases for engine, baseline, draws, steps or scripts'
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f'unknown suite {unknown.pop()}: choose from {", ".join(SUITES)}')

@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -24,7 +25,7 @@ def in_fresh_process(
     **environment: str,
 ) -> Outcome:
     """The module's last line of output, as JSON. Past ``limit`` seconds, only that limit."""
-    command = [python, '-m', module, *map(str, arguments)]
+    command, began = [python, '-m', module, *map(str, arguments)], time.perf_counter()
     try:
         run = subprocess.run(
             command,
@@ -39,7 +40,7 @@ def in_fresh_process(
     if run.returncode:
         raise SystemExit(f'{" ".join(command)} failed:\n{run.stderr[-2000:]}')
     outcome: Outcome = json.loads(run.stdout.splitlines()[-1])
-    return outcome
+    return outcome | {'process_seconds': time.perf_counter() - began}
 
 
 @contextmanager

@@ -18,7 +18,7 @@ CASES: dict[str, Callable[[], Case]] = {
     'mnl_s': partial(london.logit, mnl_s),
     'mnl_m': partial(london.logit, mnl_m),
     'mnl_l': partial(london.logit, mnl_l),
-    'mnl_l_x10': partial(london.logit, mnl_l, london.london_times_ten),
+    'mnl_l_x10': partial(london.logit, mnl_l, partial(london.london_times, 10)),
     'nested': london.nested,
     'cross_nested': london.cross_nested,
     'box_cox': london.box_cox,

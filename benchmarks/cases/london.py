@@ -7,6 +7,7 @@ import lpmc
 import mnl_m
 import mnl_s
 import numpy as np
+import pandas as pd
 from biogeme import models
 from biogeme.catalog import Catalog
 from biogeme.database import Database
@@ -35,13 +36,13 @@ def london() -> Database:
     return Database('lpmc', lpmc.load())
 
 
-def london_times_ten() -> Database:
-    rng = np.random.default_rng(0)
-    trips = lpmc.load()
-    frame = trips.iloc[rng.integers(len(trips), size=10 * len(trips))].reset_index(drop=True)
+def london_times(factor: int) -> Database:
+    rng, trips = np.random.default_rng(0), lpmc.load()[lpmc.COLUMNS].astype(float)
+    frame = trips.take(rng.integers(len(trips), size=factor * len(trips)))
+    frame.index = pd.RangeIndex(len(frame))
     for name in [name for name in frame if name.startswith('dur_') or name == 'distance']:
-        frame[name] = frame[name] * np.exp(0.03 * rng.standard_normal(len(frame)))
-    return Database('lpmc x10', frame)
+        frame.loc[:, name] *= np.exp(0.03 * rng.standard_normal(len(frame)))
+    return Database(f'lpmc x{factor}', frame)
 
 
 def logit(module: Any, data: Callable[[], Database] = london) -> Case:
