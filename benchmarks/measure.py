@@ -83,7 +83,7 @@ def _own_case(name: str, algorithm: StarNewton | None, defaults: bool) -> tuple[
     return every, time.perf_counter() - began
 
 
-def measure(name: str, method: str, seed: int, defaults: bool) -> dict[str, Any]:
+def measure(name: str, method: str, seed: int, defaults: bool = False) -> dict[str, Any]:
     schedule, _, evaluator = method.partition(':')
     algorithm = None
     if method != 'stock':

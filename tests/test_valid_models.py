@@ -173,7 +173,7 @@ def test_a_catalog_runs_biogemes_check_of_the_draws_for_each_entry(monkeypatch):
     options = {'number_of_draws': 10, 'monte_carlo_diagnostic_auto': True}
     model, checked = logit_model(trips(200), log(MonteCarlo(logit(linear))), **options), []
 
-    def check(entry, estimation_results):
+    def check(entry, estimation_results, algorithm):
         entry._validate_loaded_estimation_results(results=estimation_results)
         checked.append(entry.model_name)
 

@@ -81,7 +81,7 @@ def test_a_divergence_along_a_curved_valley_is_named_early(unit):
     model = case.model()
     for leaf in model.expressions_registry.free_betas:
         leaf.init_value = 1e-2 / unit if leaf.name == 'price' else 0
-    results = model.estimate(algorithm=StarNewton())
+    results = model.estimate(algorithm=StarNewton(starts=1))
     assert named(results, 'Diverging parameters') == {'brand1', 'brand2', 'brand3'}
     assert len(history(results)) < 150
 

@@ -67,7 +67,8 @@ class Scout:
             settings, tolerance=max(settings.tolerance, _TOLERANCE), max_iterations=steps
         )
         self.weights, self.has_few_draws = sample.weights, bool(sample.draws)
-        self.is_exact = len(sample) == units and not sample.draws
+        self.has_all_rows = len(sample) == units
+        self.is_exact = self.has_all_rows and not self.has_few_draws
         self._share = len(sample) / units * objective.draws(sample) / whole.number_of_draws
         lost = (units / len(sample) - 1) / 2 + self.has_few_draws
         #: About how much log likelihood an optimum of the sample is short of the true one.

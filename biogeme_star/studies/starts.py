@@ -148,14 +148,21 @@ class _Race:
             return
         # Each basin on the sample, and the optimum of all the data that it stands for.
         basins = [] if anchor is None else [(anchor, optima.best)]
-        least = -np.inf
-        if anchor is not None and self.best.converged:
-            least = anchor.optimum.value - scout.error * bool(self._form.mixtures)
+
+        def is_promising(found: Optimum) -> bool:
+            if anchor is None or not self.best.converged:
+                return True
+            # On fewer rows, a parameter may run away for want of the few that hold it.
+            is_lost = scout.has_all_rows and not optima.is_regular(found)
+            margin = scout.error * bool(self._form.mixtures)
+            is_rival = found.value > ranked[0].optimum.value - scout.error
+            return found.value > anchor.optimum.value - margin and is_rival and not is_lost
+
         for summit in ranked:
             known = (optimum for other, optimum in basins if self._is_same(summit, other))
             if (optimum := next(known, None)) is not None:
                 optimum.starts += 1
-            elif len(basins) <= effort.finalists and summit.optimum.value > least:
+            elif len(basins) <= effort.finalists and is_promising(summit.optimum):
                 basins.append((summit, self._finish_summit(summit)))
             else:
                 continue
