@@ -125,7 +125,7 @@ class Benchmark:
         """With default settings, and from the start of the process to its exit too."""
         times = 'Biogeme, s', 'STAR, s', 'Speed-up'
         print_header('Model', *times, 'Biogeme, GB', 'STAR, GB', 'Log likelihood gained', *times)
-        for case in self.cases or ['mnl_l', 'nested', 'mixed']:
+        for case in self.cases or ['mnl_l', 'nested', 'swissmetro_panel']:
             stock = in_fresh_process('measure', case, 'stock', 1, 'defaults')
             ours = self.repeated('measure', case, 'auto', 1, 'defaults')
             whole = [run | {'seconds': run['process_seconds']} for run in (stock, ours)]

@@ -50,7 +50,7 @@ def workers(count: int) -> dict[str, Any]:
 
 def traffic(times: int) -> dict[str, Any]:
     """What passes the loopback interface in a pass, the scheduler's own messages included."""
-    case = london.mixed(draws=300)
+    case = london.mixed(draws=200)
     frame = case.database.dataframe.sample(
         frac=times, replace=True, ignore_index=True, random_state=0
     )
@@ -61,7 +61,7 @@ def traffic(times: int) -> dict[str, Any]:
     sent, clock = [], []
     with ExitStack() as stack:
         _on_cluster(stack, 2)
-        for _ in range(4):
+        for _ in range(3):
             objective.evaluate(problem.model.initial, Sample.from_weights(problem.weights))
             sent.append(psutil.net_io_counters(pernic=True)['lo'].bytes_sent)
             clock.append(time.perf_counter())

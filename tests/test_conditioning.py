@@ -19,7 +19,7 @@ def assert_right(twins, results):
     assert faults(results, twins.model(hostile=False), twins) == []
 
 
-@pytest.mark.parametrize(('seed', 'pair'), enumerate(PAIRS), ids=str)
+@pytest.mark.parametrize(('seed', 'pair'), list(enumerate(PAIRS)), ids=str)
 def test_hostile_data_gives_the_oracles_estimates_and_errors(seed, pair):
     twins = Twins(*pair, seed, 900)
     results = star(twins.model())

@@ -16,6 +16,10 @@ class Draws(ABC):
     def of(self, units: slice | Integers, count: int | None = None) -> Floats:
         """The first ``count`` draws of these units, one unit a line. Do not write to it."""
 
+    def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
+        """The same into contiguous lines, which may be longer. Fresh memory is slow to get."""
+        lines[:, :count] = self.of(units, count)
+
     def part(self, start: int, stop: int) -> 'Draws':
         """Those of some consecutive units, in the form that is quickest to send to a worker."""
         return _Part(self, start, stop)
@@ -29,10 +33,10 @@ class _Part(Draws):
         self._whole, self._start, self.shape = whole, start, (stop - start, whole.shape[1])
 
     def of(self, units: slice | Integers, count: int | None = None) -> Floats:
-        if not isinstance(units, slice):
-            return self._whole.of(units + self._start, count)
-        start, stop, _ = units.indices(self.shape[0])
-        return self._whole.of(slice(start + self._start, stop + self._start), count)
+        return self._whole.of(self.numbers(units) + self._start, count)
+
+    def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
+        self._whole.fill(lines, self.numbers(units) + self._start, count)
 
 
 @dataclass(eq=False)

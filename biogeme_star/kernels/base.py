@@ -15,7 +15,7 @@ from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.kernels.cluster import Scattered, active_client
-from biogeme_star.kernels.shards import LARGE_WORK, shard_limits, split, sum_of_blocks
+from biogeme_star.kernels.shards import shard_count, shard_limits, split, sum_of_blocks
 
 Result = TypeVar('Result')
 
@@ -96,13 +96,14 @@ class Kernel(ABC):
         self, function: Callable[[Any, Sample], Result], sample: Sample, rows: int, work: float
     ) -> Result:
         """Σ function(kernel, block): on Dask if the work is large and there is a cluster."""
-        table, shards = self.problem.table, [sample]
-        if work >= LARGE_WORK:
-            if (client := active_client()) is not None and (build := self.builder) is not None:
-                if self._scattered is None or self._scattered.client is not client:
-                    self._scattered = Scattered(client, build, self.problem)
-                return self._scattered.total(function, sample, rows)
-            shards = split(sample, shard_limits(table.units))
+        table, count = self.problem.table, shard_count(work)
+        if count > 1 and (client := active_client()) is not None and (build := self.builder):
+            if self._scattered is None or self._scattered.client is not client:
+                self._scattered = Scattered(client, build, self.problem)
+            # On a large cluster, a middling sum is not worth a task for each part.
+            if count >= self._scattered.parts:
+                return self._scattered.total(function, sample, rows, count)
+        shards = split(sample, shard_limits(table.units, count))
         return sum_of_blocks(partial(function, self), shards, table.lengths, rows, self.threads)
 
 

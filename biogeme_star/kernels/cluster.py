@@ -16,7 +16,14 @@ from biogeme_star.arrays import Integers
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.errors import ClusterError
-from biogeme_star.kernels.shards import SHARDS, pairwise_sum, shard_limits, split, sum_of_blocks
+from biogeme_star.kernels.shards import (
+    LEAST_SHARDS,
+    MOST_SHARDS,
+    pairwise_sum,
+    shard_limits,
+    split,
+    sum_of_blocks,
+)
 
 logger = logging.getLogger('biogeme.star')
 
@@ -57,11 +64,10 @@ def checked_workers(client: Any, known: dict[str, int] | None = None) -> dict[st
 
 @dataclass(eq=False)
 class _Part:
-    """Some consecutive shards, numbered from their first unit."""
+    """Some consecutive units, numbered from 0."""
 
     build: Callable[[Problem, int], Any]
     problem: Problem
-    limits: Integers
 
     @cached_property
     def kernel(self) -> Any:
@@ -69,17 +75,22 @@ class _Part:
         return self.build(self.problem, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Part, (self.build, self.problem, self.limits)
+        return _Part, (self.build, self.problem)
 
     def __sizeof__(self) -> int:
         return 8 * self.problem.table.rows * len(self.problem.table.columns)
 
 
 def _sum_of_part(
-    part: _Part, function: Callable[..., Any], sample: Sample | None, draws: int | None, rows: int
+    part: _Part,
+    function: Callable[..., Any],
+    sample: Sample | None,
+    limits: Integers,
+    draws: int | None,
+    rows: int,
 ) -> Any:
     whole = Sample.from_weights(part.problem.weights) if sample is None else sample
-    shards, lengths = split(replace(whole, draws=draws), part.limits), part.problem.table.lengths
+    shards, lengths = split(replace(whole, draws=draws), limits), part.problem.table.lengths
     return sum_of_blocks(partial(function, part.kernel), shards, lengths, rows, 1)
 
 
@@ -91,23 +102,19 @@ class Scattered:
         self._workers = checked_workers(client)
         wanted = _TASKS_PER_THREAD * sum(self._workers.values())
         # Each part is a whole branch of the pairwise sum. Workers that join later get some too.
-        self._each = max(1, SHARDS >> max(3, (wanted - 1).bit_length()))
-        self._limits = shard_limits(problem.table.units)
+        self.parts = int(np.clip(1 << (wanted - 1).bit_length(), LEAST_SHARDS, MOST_SHARDS))
+        self._limits = shard_limits(problem.table.units, self.parts).tolist()
         self._parts: dict[int, Any] = {}
 
     def _scatter(self, numbers: list[int]) -> None:
         lost = [k for k in numbers if k not in self._parts or self._parts[k].status != 'finished']
-        parts = []
-        for number in lost:
-            limits = self._limits[number * self._each : (number + 1) * self._each + 1]
-            own = self._problem.part(int(limits[0]), int(limits[-1]))
-            parts.append(_Part(self._build, own, limits - limits[0]))
+        parts = [_Part(self._build, self._problem.part(*self._limits[k : k + 2])) for k in lost]
         if parts:
             self._parts.update(zip(lost, self.client.scatter(parts, hash=False), strict=True))
 
     def _samples(self, sample: Sample) -> dict[int, Sample | None]:
         """For each part with something to do. ``None`` stands for the weights that it has."""
-        limits, samples = self._limits[:: self._each], {}
+        limits, samples = np.array(self._limits), {}
         for k, (own, (a, b)) in enumerate(
             zip(split(sample, limits), pairwise(limits), strict=True)
         ):
@@ -119,19 +126,23 @@ class Scattered:
                 samples[k] = None if is_whole else shifted
         return samples
 
-    def total(self, function: Callable[..., Any], sample: Sample, rows: int) -> Any:
+    def total(self, function: Callable[..., Any], sample: Sample, rows: int, shards: int) -> Any:
         """``function`` takes a kernel and a block."""
         from distributed import KilledWorker  # Dask is optional, and slow to import.
 
         samples, client = self._samples(sample), self.client
         task = partial(_sum_of_part, function=function, draws=sample.draws, rows=rows)
+        limits, each = shard_limits(self._problem.table.units, shards), shards // self.parts
         for _ in range(ATTEMPTS):
             self._workers, futures = checked_workers(client, self._workers), []
             try:
                 self._scatter(list(samples))
                 for k, own in samples.items():
-                    futures.append(client.submit(task, self._parts[k], sample=own, pure=False))
-                counts = [int(k in samples) for k in range(SHARDS // self._each)]
+                    cuts = limits[k * each : (k + 1) * each + 1] - self._limits[k]
+                    futures.append(
+                        client.submit(task, self._parts[k], sample=own, limits=cuts, pure=False)
+                    )
+                counts = [int(k in samples) for k in range(self.parts)]
                 return pairwise_sum(counts, iter(client.gather(futures)))
             except (CancelledError, KilledWorker, OSError):
                 # Dask reruns a dead worker's tasks, unless the only copy of their data died too.

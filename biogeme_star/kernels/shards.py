@@ -19,13 +19,21 @@ from biogeme_star.data.blocks import Sample
 from biogeme_star.threads import map_in_threads
 
 #: A power of 2, and the most workers that one sum can use.
-SHARDS = 128
-#: In the nanoseconds of ``Cost``. A shard then takes some milliseconds, as does a Dask task.
-LARGE_WORK = 5e8
+MOST_SHARDS = 128
+# In the nanoseconds of ``Cost``: a shard takes some milliseconds, as does a Dask task.
+_SHARD_WORK = 5e6
+#: A sum with less work than for this many is not cut, and stays in this process.
+LEAST_SHARDS = 8
 
 
-def shard_limits(units: int) -> Integers:
-    return np.arange(SHARDS + 1) * units // SHARDS
+def shard_count(work: float) -> int:
+    count = min(MOST_SHARDS, 1 << int(work / _SHARD_WORK).bit_length() >> 1)
+    return count if count >= LEAST_SHARDS else 1
+
+
+def shard_limits(units: int, count: int) -> Integers:
+    """Those for one power of 2 are among those for any higher one."""
+    return np.arange(count + 1) * units // count
 
 
 def split(sample: Sample, limits: Integers) -> list[Sample]:

@@ -118,7 +118,7 @@ class Scope:
         switches = list(map(self.trace, graph.availabilities(node)))
         # Up to 3.3.4, Biogeme takes an unknown code for the first alternative.
         is_chosen = choice == np.array(node.payload.keys, dtype=HOST_FLOAT)
-        is_known = jnp.any(is_chosen & (jnp.stack(switches) != 0))
+        is_possible = jnp.any(is_chosen & (jnp.stack(switches) != 0))
         # In 3.3.4, an empty nest has NaN for derivatives. One that nobody would choose has not.
         for nest in (nest for nest in node.payload.nests if nest.parameter is not None):
             is_empty = reduce(operator.and_, [switches[j] == 0 for j, _ in nest.members], True)
@@ -126,7 +126,7 @@ class Scope:
                 utilities[j] = jnp.where(is_empty, _NEVER_CHOSEN, utilities[j])
                 switches[j] = jnp.where(is_empty, 1, switches[j])
         value = apply_formula(node, [choice, *utilities, *switches, *map(self.trace, others)])
-        return jnp.where(is_known, jnp.maximum(value, IMPOSSIBLE), IMPOSSIBLE).astype(HOST_FLOAT)
+        return jnp.where(is_possible, jnp.maximum(value, IMPOSSIBLE), IMPOSSIBLE).astype(HOST_FLOAT)
 
     def _guarded(self, taken: Array, term: Node) -> Array:
         """A term whose derivatives are cut where it is not taken, since 0 × NaN is NaN."""

@@ -1,6 +1,5 @@
 """Biogeme's native draws, number for number, for any units on demand."""
 
-import itertools
 import re
 from collections.abc import Callable
 from copy import copy
@@ -13,6 +12,7 @@ from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import rows_in_block
 from biogeme_star.data.draws import Draws, StoredDraws
 from biogeme_star.errors import ModelError
+from biogeme_star.kernels.halton import fill_runs
 from biogeme_star.kernels.normal_draws import make_normal
 from biogeme_star.threads import map_in_threads
 
@@ -46,23 +46,16 @@ class Halton(Draws):
         self._base, self.shape = base, shape
 
     def of(self, units: slice | Integers, count: int | None = None) -> Floats:
-        table, count = _halton_table(self._base), count or self.shape[1]
-        firsts = self.numbers(units) * self.shape[1] + _HALTON_SKIP
-        # Whole consecutive units are one run of the sequence.
-        is_one_run = isinstance(units, slice) and count == self.shape[1]
-        starts, length = (firsts[:1], count * len(firsts)) if is_one_run else (firsts, count)
-        high, low = np.divmod(starts, len(table))
-        turns = np.arange(length // len(table) + 2)
-        offsets = _radical_inverse(high[:, None] + turns, self._base) / len(table)
-        if length < len(table) // 16:
-            turn, position = np.divmod(low[:, None] + np.arange(length), len(table))
-            return (table[position] + np.take_along_axis(offsets, turn, 1)).reshape(-1, count)
-        result = np.empty((len(starts), length))
-        for run, skipped, by_turn in zip(result, low.tolist(), offsets.tolist(), strict=True):
-            for first, offset in zip(itertools.count(-skipped, len(table)), by_turn):
-                part = run[max(first, 0) : first + len(table)]
-                np.add(table[max(-first, 0) :][: len(part)], offset, out=part)
-        return result.reshape(-1, count)
+        lines = np.empty((len(self.numbers(units)), count or self.shape[1]))
+        self.fill(lines, units, lines.shape[1])
+        return lines
+
+    def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
+        table = _halton_table(self._base)
+        highs, lows = np.divmod(self.numbers(units) * self.shape[1] + _HALTON_SKIP, len(table))
+        turns = count // len(table) + 2
+        offsets = _radical_inverse(highs[:, None] + np.arange(turns), self._base) / len(table)
+        fill_runs(lines, *lines.shape, int(count), table, len(table), lows, offsets, turns)
 
 
 class PseudoRandom(Draws):
@@ -131,6 +124,11 @@ class Distributed(Draws):
     def of(self, units: slice | Integers, count: int | None = None) -> Floats:
         return distribute(self.uniform.of(units, count), self.distribution)
 
+    def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
+        self.uniform.fill(lines, units, count)
+        lines[:, count:] = 0.5
+        distribute(lines, self.distribution)
+
     def part(self, start: int, stop: int) -> Draws:
         return replace(self, uniform=self.uniform.part(start, stop))
 
@@ -181,7 +179,7 @@ def _by_block(values: Floats, fill: Callable[[slice], object], threads: int) -> 
 
 def stored(draws: Draws, threads: int) -> StoredDraws:
     values = np.empty(draws.shape)
-    _by_block(values, lambda units: np.copyto(values[units], draws.of(units)), threads)
+    _by_block(values, lambda units: draws.fill(values[units], units, draws.shape[1]), threads)
     return StoredDraws(values, draws)
 
 

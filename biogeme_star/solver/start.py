@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from biogeme_star import graph
 from biogeme_star.arrays import Floats, Mask
 from biogeme_star.kernels.base import Evaluation
 from biogeme_star.solver.evaluator import Evaluator
 
 # A log likelihood this low for each row means saturated probabilities, and no curvature.
 _SATURATED = -20.0
+# A wide row holds many choices, and each may well be this unlikely at an ordinary start.
+_POOR_FACTOR = -2.0
 # Biogeme gives an impossible choice the finite log probability -1e30, and weights may be small.
 _IMPOSSIBLE = 1e23
 # Values up to this are often scales and nest parameters, which must keep away from 0.
@@ -33,7 +36,9 @@ def usable_start(
     lower, upper = evaluator.lower, evaluator.upper
     best = np.clip(start, lower, upper)
     at_best = evaluator(best, evaluator.full)
-    hopeless = _SATURATED * evaluator.total_row_weight
+    root = evaluator.objective.problem.model.log_likelihood
+    factors = len(graph.find([root], 'ordered', *graph.CHOICE_MODELS))
+    hopeless = min(_SATURATED, _POOR_FACTOR * factors) * evaluator.total_row_weight
     large = np.abs(best) > _ORDINARY
     candidates = [declared]
     for shrink in _SHRINKAGES:
@@ -43,6 +48,8 @@ def usable_start(
         if is_usable(at_best) and at_best.value > hopeless:
             break
         point = np.clip(candidate, lower, upper)
+        if np.array_equal(point, best):
+            continue
         there = evaluator(point, evaluator.full)
         if is_usable(there) and not (is_usable(at_best) and at_best.value >= there.value):
             best, at_best = point, there

@@ -25,6 +25,8 @@ from biogeme_star.threads import in_background
 _NANOSECONDS, _DESIGN_NANOSECONDS = 0.2, 2.0
 # A block of this many additions takes some milliseconds, so that threads finish together.
 _MOST_BLOCK_EFFORT = 6e7
+# Python's own work for a block grows with the tape, so a longer one gets larger blocks.
+_USUAL_INSTRUCTIONS = 1500
 _LEAST_BLOCK_ROWS = 512
 
 
@@ -91,7 +93,8 @@ class Inputs:
         by_unit = tape.slots[Space.UNIT] * table.units / table.rows
         cells = len(self.design.columns) + tape.slots[Space.ROW] + by_unit
         rows = max(rows_in_block(cells), _LEAST_BLOCK_ROWS)
-        busy = int(_MOST_BLOCK_EFFORT / (self._effort(tape, sample.draws) or 1))
+        effort = _MOST_BLOCK_EFFORT * max(1, len(tape.code) / _USUAL_INSTRUCTIONS)
+        busy = int(effort / (self._effort(tape, sample.draws) or 1))
         return max(1, min(rows, rows_in_block(draws), max(busy, 0 if draws else _LEAST_BLOCK_ROWS)))
 
     def check_memory(self, tape: Tape, threads: int) -> None:
@@ -133,10 +136,10 @@ class Inputs:
                     target[:] = block.weights if name == 'weight' else lengths
         for target, name in zip(tables[Space.DRAWS], tape.inputs[Space.DRAWS], strict=False):
             if isinstance(name, Node) and name.op == 'draw':
-                target[:] = self._problem.draws[name.payload].of(units, draws)
+                self._problem.draws[name.payload].fill(target, units, draws)
             else:
                 points, weights = normal_quadrature(draws)
-                target[:] = points if isinstance(name, Node) else weights
+                target[:, :draws] = points if isinstance(name, Node) else weights
         return workspace, x
 
     def run(self, workspace: Workspace, x: DesignBlock, theta: Floats) -> None:

@@ -67,9 +67,7 @@ class Workspace:
         }
         self.tables[Space.UNIT] = self.tables[Space.UNIT][:, :units]
         self.tables[Space.ROW] = self.tables[Space.ROW][:, :rows]
-        self.tables[Space.DRAWS] = self.tables[Space.DRAWS].reshape(-1, units, self._padded)[
-            ..., :draws
-        ]
+        self.tables[Space.DRAWS] = self.tables[Space.DRAWS].reshape(-1, units, self._padded)
 
     def run(self) -> None:
         self.tables[PRODUCTS][:] = 0
