@@ -104,10 +104,10 @@ class Benchmark:
         for kind, count in (('workers', 1), ('workers', 2), ('threads', 2)):
             run = self.repeated('scaling', kind, count)
             print_line(f'{kind}: {count}', f'{run["seconds"]:.1f}', repr(run['log_likelihood']))
-        print_header('Rows, times', 'kB in a full pass', 'Seconds')
+        print_header('Rows, times', 'kB in a full pass', 'Seconds for an empty pass')
         for times in (1, 10):
             run = in_fresh_process('scaling', 'traffic', times)
-            print_line(times, round(run['bytes'] / 1e3), f'{run["seconds"]:.2f}')
+            print_line(times, round(run['bytes'] / 1e3), f'{run["seconds"]:.3f}')
 
     def steps(self) -> None:
         print_header(
@@ -115,8 +115,8 @@ class Benchmark:
         )
         for step in self.cases or STEPS:
             ours = self.repeated('steps', step, 'star')
-            # Biogeme would take hours.
-            limit = 1e-3 if step == 'report_1000' else self.limit
+            # Biogeme takes over five minutes for the first, and would take days for the second.
+            limit = {'report_200': 30, 'report_1000': 1e-3}.get(step, self.limit)
             stock = in_fresh_process('steps', step, 'stock', limit=limit)
             gap = f'{abs(ours["figure"] / stock["figure"] - 1):.0e}' if 'figure' in stock else ''
             print_line(step, *_costs(stock, ours), gap)

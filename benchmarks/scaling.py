@@ -4,15 +4,18 @@ Usage: python scaling.py workers|threads COUNT, or traffic|rows TIMES
 """
 
 import json
+import operator
 import os
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
+import pandas as pd
 import psutil
 from biogeme.database import Database
 from cases import london, mnl_l
@@ -48,24 +51,29 @@ def workers(count: int) -> dict[str, Any]:
         return _timed(london.mixed(draws=1000), number_of_threads=1)
 
 
+def _loopback_bytes() -> int:
+    return psutil.net_io_counters(pernic=True)['lo'].bytes_sent
+
+
 def traffic(times: int) -> dict[str, Any]:
-    """What passes the loopback interface in a pass, the scheduler's own messages included."""
+    """The bytes of a full pass beyond Dask's idle traffic, and the time of an empty pass."""
     case = london.mixed(draws=200)
-    frame = case.database.dataframe.sample(
-        frac=times, replace=True, ignore_index=True, random_state=0
-    )
-    estimator = prepare(
-        Case(Database('lpmc', frame), case.log_likelihood, case.options).model(), star_newton
-    )
+    frame = pd.concat([case.database.dataframe] * times, ignore_index=True)
+    estimator = prepare(replace(case, database=Database('lpmc', frame)).model(), star_newton)
     problem, objective = estimator.problem, estimator.selection.objective
-    sent, clock = [], []
+    full, sent, empty = Sample.from_weights(problem.weights), [], []
     with ExitStack() as stack:
         _on_cluster(stack, 2)
-        for _ in range(3):
-            objective.evaluate(problem.model.initial, Sample.from_weights(problem.weights))
-            sent.append(psutil.net_io_counters(pernic=True)['lo'].bytes_sent)
-            clock.append(time.perf_counter())
-    return {'bytes': int(np.median(np.diff(sent))), 'seconds': np.median(np.diff(clock))}
+        for _ in range(4):
+            before, began = _loopback_bytes(), time.perf_counter()
+            objective.evaluate(problem.model.initial, full)
+            after = _loopback_bytes()
+            time.sleep(time.perf_counter() - began)
+            sent.append(after - before - (_loopback_bytes() - after))
+            began = time.perf_counter()
+            objective.sum_of(operator.is_, full, len(full) // 8, work=1e12)
+            empty.append(time.perf_counter() - began)
+    return {'bytes': np.median(sent[1:]), 'seconds': np.median(empty[1:])}
 
 
 def _high_water_mark() -> float:

@@ -24,7 +24,7 @@ from biogeme_star.data.blocks import Sample
 from biogeme_star.data.table import Table
 from biogeme_star.host import draws as host_draws
 from biogeme_star.host import estimate
-from biogeme_star.kernels import cluster, shards
+from biogeme_star.kernels import base, cluster
 from biogeme_star.kernels.engine import inputs
 from biogeme_star.sampling import schedules
 from biogeme_star.sampling.lsh import Reducer
@@ -47,7 +47,7 @@ def client(tmp_path_factory):
 @pytest.fixture
 def large(monkeypatch):
     """Every model counts as large."""
-    monkeypatch.setattr(shards, '_SHARD_WORK', 1e4)
+    monkeypatch.setattr(base, 'shard_count', lambda work, _: 16 if work > 2e5 else 1)
 
 
 def on_dask():

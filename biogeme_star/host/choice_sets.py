@@ -32,8 +32,8 @@ def _numbers(frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _lines(frame: pd.DataFrame, header: bool = False) -> list[str]:
-    return list(frame.to_csv(index=False, header=header, lineterminator='\n').split('\n')[:-1])
+def _lines(frame: pd.DataFrame) -> list[str]:
+    return list(frame.to_csv(index=False, header=False, lineterminator='\n').split('\n')[:-1])
 
 
 class _Alternatives:
@@ -86,8 +86,8 @@ def _sampled(
     return samples
 
 
-def _merged(generation: ChoiceSetsGeneration, rng: np.random.Generator) -> pd.DataFrame:
-    """The table, which is also written. Each alternative's cells become text only once."""
+def _merged(generation: ChoiceSetsGeneration, rng: np.random.Generator) -> tuple[pd.DataFrame, Any]:
+    """The table, and the pieces of its lines in the file. An alternative becomes text once."""
     parts, texts, people = [], [], _numbers(generation.individuals)
     for prefix, frame, rows in _sampled(generation, rng):
         names = [f'{prefix}{name}_{rank}' for rank in range(rows.shape[1]) for name in frame]
@@ -98,11 +98,7 @@ def _merged(generation: ChoiceSetsGeneration, rng: np.random.Generator) -> pd.Da
         people = people.drop(columns=names, errors='ignore')
     merged = pd.concat([people, *parts], axis='columns')
     cells = np.column_stack([np.array(_lines(people), dtype=object), *texts])
-    with Path(generation.biogeme_file_name).open('w', encoding='utf-8') as file:
-        file.write(merged[:0].to_csv(index=False, lineterminator='\n'))
-        file.writelines(','.join(line) + '\n' for line in cells)
-    logger.info('STAR: the choice sets are in %s.', generation.biogeme_file_name)
-    return merged
+    return merged, cells
 
 
 def _combined(generation: ChoiceSetsGeneration, merged: pd.DataFrame) -> dict[str, Floats]:
@@ -135,12 +131,18 @@ def _combined(generation: ChoiceSetsGeneration, merged: pd.DataFrame) -> dict[st
 def sample_and_merge(
     algorithm: StarNewton, generation: ChoiceSetsGeneration, recycle: bool = False
 ) -> Database:
-    if recycle and Path(generation.biogeme_file_name).exists():
-        merged = pd.read_csv(generation.biogeme_file_name, float_precision='round_trip')
+    path, cells = Path(generation.biogeme_file_name), None
+    if recycle and path.exists():
+        merged = pd.read_csv(path, float_precision='round_trip')
     else:
         # Without a seed of our own, np.random.seed decides, as it does in Biogeme.
         seed = np.random.randint(2**31) if algorithm.seed is None else algorithm.seed  # noqa: NPY002
-        merged = _merged(generation, np.random.default_rng(seed))
+        merged, cells = _merged(generation, np.random.default_rng(seed))
     combined = pd.DataFrame(_combined(generation, merged), merged.index)
+    if cells is not None:
+        with path.open('w', encoding='utf-8') as file:
+            file.write(merged[:0].to_csv(index=False, lineterminator='\n'))
+            file.writelines(','.join(line) + '\n' for line in cells)
+        logger.info('STAR: the choice sets are in %s.', path)
     merged = merged.drop(columns=combined.columns, errors='ignore')
     return Database('merged_data', pd.concat([merged, combined], axis='columns'))

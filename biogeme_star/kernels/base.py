@@ -96,7 +96,8 @@ class Kernel(ABC):
         self, function: Callable[[Any, Sample], Result], sample: Sample, rows: int, work: float
     ) -> Result:
         """Σ function(kernel, block): on Dask if the work is large and there is a cluster."""
-        table, count = self.problem.table, shard_count(work)
+        table = self.problem.table
+        count = shard_count(work, len(sample) * table.rows / table.units / rows)
         if count > 1 and (client := active_client()) is not None and (build := self.builder):
             if self._scattered is None or self._scattered.client is not client:
                 self._scattered = Scattered(client, build, self.problem)

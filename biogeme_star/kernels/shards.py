@@ -26,8 +26,9 @@ _SHARD_WORK = 5e6
 LEAST_SHARDS = 8
 
 
-def shard_count(work: float) -> int:
-    count = min(MOST_SHARDS, 1 << int(work / _SHARD_WORK).bit_length() >> 1)
+def shard_count(work: float, blocks: float) -> int:
+    """A shard is never less than a block, whose size keeps Python's own work small."""
+    count = min(MOST_SHARDS, 1 << int(min(work / _SHARD_WORK, blocks)).bit_length() >> 1)
     return count if count >= LEAST_SHARDS else 1
 
 
@@ -56,7 +57,11 @@ def sum_of_blocks(
     rows: int,
     threads: int,
 ) -> Any:
-    blocks = [shard.blocks(lengths, rows) if len(shard) else [] for shard in shards]
+    def blocks_of(shard: Sample) -> list[Sample]:
+        total = int(lengths[shard.selector].sum())
+        return shard.blocks(lengths, -(-total // max(1, round(total / rows))))
+
+    blocks = [blocks_of(shard) if len(shard) else [] for shard in shards]
     flat = [block for own in blocks for block in own]
     with closing(map_in_threads(function, flat, threads)) as terms:
         return pairwise_sum(list(map(len, blocks)), terms)

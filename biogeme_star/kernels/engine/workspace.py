@@ -59,7 +59,7 @@ class Workspace:
         limits = np.cumsum([0, *(_whole_vectors(sizes[a] * tape.slots[a]) for a in AREAS)])
         self._buffer = memory.aligned(limits[-1])
         self._code = tape.located(limits, strides)
-        self.tables = {
+        self.tables: dict[int, Floats] = {
             area: self._buffer[start : start + sizes[area] * tape.slots[area]].reshape(
                 -1, sizes[area]
             )
