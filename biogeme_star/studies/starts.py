@@ -47,7 +47,7 @@ _FOR_PRODUCTS, _AFTER_A_FAILURE = _Effort(2, 2, 2, 0.5, 2), _Effort(4, 2, 4, 3, 
 
 
 def _for_classes(count: int) -> _Effort:
-    return _Effort(4, 3, 4 * (count - 1), 8, 3)
+    return _Effort(4, 3, 12 * (count - 1), 12, 3)
 
 
 class _Race:
