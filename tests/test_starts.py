@@ -141,3 +141,12 @@ def test_ctrl_c_between_starts_keeps_the_best_fit_so_far(monkeypatch):
 def test_senseless_starts_are_refused(starts):
     with pytest.raises(OptionError, match='starts must be'):
         StarNewton(starts=starts)
+
+
+@pytest.mark.parametrize(
+    ('family', 'seed', 'rows'), [('latent_class', 160, 400), ('mixed_latent_class_panel', 67, 1200)]
+)
+def test_a_start_that_ends_on_a_plateau_is_no_regular_optimum(family, seed, rows):
+    results = star(random_model(family, seed, rows))
+    assert not results.algorithm_has_converged
+    assert 'class_senior' in results.optimization_messages['Diverging parameters']

@@ -95,15 +95,17 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
     directions = whitening @ rotation
     faded = directions[:, ratios < FADED]
     slopes = faded.T @ (here.gradient * ~settled / scales)
-    if slopes.any():
-        onwards = faded @ slopes / np.linalg.norm(slopes) * np.sqrt(mean_weight) / scales
-        suspects = (faded**2).sum(axis=1) > _MOSTLY * (directions**2).sum(axis=1)
+    suspects = (faded**2).sum(axis=1) > _MOSTLY * (directions**2).sum(axis=1)
+    # Uphill and, since on a plateau the slope may point back to 0, outwards.
+    for direction in (faded @ slopes, suspects * point * scales):
+        length = np.sqrt(np.maximum(np.abs(curvatures), precision) @ (vectors.T @ direction) ** 2)
+        if not length > 0:
+            continue
+        onwards = direction / length * np.sqrt(mean_weight) / scales
         # A probe that a bound cuts short proves nothing.
         reached = (lower < point + onwards) & (point + onwards < upper)
-        if (
-            (suspects & is_open(onwards)).any()
-            and reached[suspects].all()
-            and not decreases(onwards)
-        ):
-            diverging |= suspects & is_open(onwards)
+        runaways = suspects & is_open(onwards)
+        if runaways.any() and reached[suspects].all() and not decreases(onwards):
+            diverging |= runaways
+            break
     return Diagnosis(unidentified, diverging & ~unidentified & ~on_a_bound, inert)
