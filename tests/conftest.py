@@ -43,3 +43,17 @@ def calls(monkeypatch):
         return seen
 
     return watch
+
+
+@pytest.fixture(scope='module')
+def client(tmp_path_factory):
+    distributed = pytest.importorskip('distributed')
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host='127.0.0.1',
+        dashboard_address=None,
+        local_directory=tmp_path_factory.mktemp('dask'),
+    )
+    with cluster, distributed.Client(cluster) as client:
+        yield client

@@ -11,21 +11,6 @@ from test_workflow import bootstrapped, catalog_model
 
 from biogeme_star import star_newton
 
-distributed = pytest.importorskip('distributed')
-
-
-@pytest.fixture(scope='module')
-def client(tmp_path_factory):
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host='127.0.0.1',
-        dashboard_address=None,
-        local_directory=tmp_path_factory.mktemp('dask'),
-    )
-    with cluster, distributed.Client(cluster) as client:
-        yield client
-
 
 def watch_worker(folder, die_at):
     """Make a worker note each model that it builds and each fit, and perhaps die once."""

@@ -31,19 +31,6 @@ from biogeme_star.sampling.lsh import Reducer
 from biogeme_star.sampling.units import population_of
 
 
-@pytest.fixture(scope='module')
-def client(tmp_path_factory):
-    workers = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host='127.0.0.1',
-        dashboard_address=None,
-        local_directory=tmp_path_factory.mktemp('dask'),
-    )
-    with workers, distributed.Client(workers) as client:
-        yield client
-
-
 @pytest.fixture
 def large(monkeypatch):
     """Every model counts as large."""
