@@ -19,7 +19,7 @@ from biogeme_star import star_newton
 from biogeme_star.data.blocks import Sample
 from biogeme_star.host.draws import generate_draws
 from biogeme_star.host.specification import prepare
-from biogeme_star.sampling.matching import with_matched_draws
+from biogeme_star.sampling.matching import Matching
 
 SHAPE, DRAWS = (2000, 10_000), 10_000
 POINTS = [16, 32, 64, 128, 256, 512, 1024]
@@ -57,10 +57,9 @@ def plot_errors(path: Path) -> None:
         fit, full = estimator.fit(problem.model.initial), Sample.from_weights(problem.weights)
         point = fit.solution.point
         first = [objective.evaluate(point, replace(full, draws=n)).value for n in POINTS]
-        matched = [
-            type(objective)(with_matched_draws(problem, n, 2), 2).evaluate(point, full).value
-            for n in POINTS
-        ]
+        ((name, draws),) = problem.draws.items()
+        samples = (full.on(Matching(name, draws, n, 2).points(n)) for n in POINTS)
+        matched = [objective.evaluate(point, sample).value for sample in samples]
         for values, style, method in ((first, 'o:', 'first draws'), (matched, 'o-', 'matched')):
             errors = np.abs(np.array(values) - fit.value).clip(1e-11)
             axes.loglog(POINTS, errors, style, color=colour, label=f'{label}, {method}')

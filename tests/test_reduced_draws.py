@@ -1,4 +1,6 @@
-"""Matched points and Sobol draws."""
+"""Matched points, posterior samples and Sobol draws."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,11 +13,14 @@ from scipy import stats
 from test_workflow import bootstrapped, interrupt_at
 
 from biogeme_star import history
+from biogeme_star.data.blocks import Sample
 from biogeme_star.data.draws import StoredDraws
 from biogeme_star.host import draws as host_draws
 from biogeme_star.kernels.engine.objective import EngineObjective
-from biogeme_star.sampling import matched
-from biogeme_star.sampling.matching import _matched
+from biogeme_star.kernels.general import GeneralObjective
+from biogeme_star.sampling import focusing, matched
+from biogeme_star.sampling.matching import Matching
+from biogeme_star.sampling.posterior import posterior_sample
 
 DRAWS = 4000
 
@@ -26,7 +31,8 @@ def always_worth_matching(monkeypatch):
 
 
 @pytest.mark.parametrize('law', ['normal', 'lognormal', 'two values', 'constant'])
-def test_matched_points_have_the_draws_moments(law):
+@pytest.mark.parametrize('count', [96, 24])
+def test_matched_points_have_the_draws_moments(law, count):
     normal = np.random.default_rng(0).standard_normal((5, 1001))
     values = {
         'normal': normal,
@@ -34,7 +40,9 @@ def test_matched_points_have_the_draws_moments(law):
         'two values': np.sign(normal),
         'constant': 0 * normal + 3,
     }[law]
-    points, weights = (part.values for part in _matched(StoredDraws(values), 3, 2))
+    found = Matching('xi', StoredDraws(values), 96, 2).points(count)
+    points, weights = found.values['xi'], found.weights
+    assert points.shape == (5, count)
     assert values.min() <= points.min() <= points.max() <= values.max()
     for power in range(8):
         size = np.abs(values**power).mean()
@@ -90,7 +98,9 @@ def test_a_smooth_integrand_meets_all_its_draws_once_and_a_sharp_one_gets_more_p
     def points_and_passes(kind):
         passes.clear()
         star(mixture(kind))
-        sizes = [o.draws(sample) for o, _, sample, *_ in passes if sample.draws is None]
+        sizes = [
+            o.draws(sample) for o, _, sample, *_ in passes if len(sample) == o.problem.table.units
+        ]
         return max(size for size in sizes if size < DRAWS), sizes.count(DRAWS)
 
     passes = calls(EngineObjective, 'total')
@@ -128,6 +138,65 @@ def test_streamed_draws_give_the_results_of_stored_ones(monkeypatch):
     monkeypatch.setattr(host_draws, '_MOST_STORED_BYTES', 0)
     assert star(model).beta_values == expected.beta_values
     assert not isinstance(model.star_draws.values['eta'], StoredDraws)
+
+
+def sharp_panel(kind, **options):
+    """Forty persons with 30 choices each, and two random tastes."""
+    rng, person = np.random.default_rng(0), np.arange(1200) // 30
+    frame, tastes = trips(1200), -1 + 1.5 * rng.standard_normal((2, 40))[:, person, None]
+    times, costs = (frame[[f'{x}{j}' for j in (1, 2, 3)]].to_numpy() for x in ('time', 'cost'))
+    truth = times * tastes[0] + costs * tastes[1] + rng.gumbel(size=times.shape)
+    frame = frame.assign(person=person, av2=1, av3=1, choice=truth.argmax(axis=1) + 1)
+    time = beta('b_time') + beta('s_time', 1) * Draws('xi', 'NORMAL_HALTON2')
+    cost = beta('b_cost', -1) + beta('s_cost', 1) * Draws('eta', 'NORMAL_HALTON3')
+    cost = {'heavy tail': -exp(cost), 'kink': BinaryMin(0, cost)}.get(kind, cost)
+    likelihood = MonteCarlo(trajectory(utilities(time, cost)))
+    if kind == 'classes':
+        likelihood = 0.9 * likelihood + 0.1 * MonteCarlo(trajectory(utilities(time, 0)))
+    options = {'number_of_draws': DRAWS} | options
+    return logit_model(frame, log(likelihood), panel=True, **options)
+
+
+@pytest.mark.parametrize('kind', ['normal', 'classes'])
+def test_a_posterior_sample_has_each_likelihood_and_follows_it_better_than_the_first_draws(kind):
+    objective, problem = objective_of(sharp_panel(kind))
+    theta, full = problem.model.initial, Sample.from_weights(problem.weights)
+    exact, sample = posterior_sample(objective, theta, full, 128)
+    assert exact.value == pytest.approx(objective.evaluate(theta, full).value, abs=1e-9)
+    assert_allclose(objective.values(theta, sample), objective.values(theta, full), atol=1e-9)
+    kept, first = (
+        np.linalg.norm(objective.values(theta + 0.05, each) - objective.values(theta + 0.05, full))
+        for each in (sample, replace(full, draws=128))
+    )
+    assert kept < first / 5
+    general = GeneralObjective(problem, 1).evaluate(theta, sample)
+    assert_allclose(general.gradient, objective.evaluate(theta, sample).gradient, atol=1e-8)
+
+
+@pytest.mark.parametrize('kind', ['normal', 'heavy tail', 'kink', 'classes'])
+def test_rounds_on_the_posterior_end_at_the_optimum_of_all_the_draws(kind, calls):
+    rounds = calls(focusing, 'posterior_sample')
+    results = star(sharp_panel(kind), starts=1)
+    assert rounds
+    assert 128 in set(history(results)['draws'])
+    assert_on_all_draws(results, sharp_panel(kind))
+    rounds.clear()
+    full = star(sharp_panel(kind), schedule='full', starts=1)
+    assert not rounds
+    if kind == 'kink':
+        # Each draw's kink makes a top of its own, a hair from the next.
+        assert results.final_log_likelihood == pytest.approx(full.final_log_likelihood, abs=1e-3)
+    else:
+        assert_same_optimum(results, full, errors_within=1e-3)
+
+
+def test_rounds_do_not_depend_on_the_threads_and_can_be_cut_short():
+    one, three = (star(sharp_panel('normal', number_of_threads=count)) for count in (1, 3))
+    assert one.beta_values == three.beta_values
+    last = history(one).query('draws == 128')['iteration'].iloc[0]
+    cut = star(sharp_panel('normal', max_iterations=int(last)))
+    assert not cut.algorithm_has_converged
+    assert_on_all_draws(cut, sharp_panel('normal'))
 
 
 def sobol(types, seed=1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -26,6 +27,23 @@ def cuts(lengths: Integers, rows: int) -> Integers:
 
 
 @dataclass(frozen=True, eq=False)
+class Points:
+    """Weighted points that stand for the draws, one unit a line."""
+
+    values: dict[str, Floats]
+    #: They multiply the integrand before its mean is taken.
+    weights: Floats
+
+    def __getitem__(self, part: slice | Integers) -> Points:
+        return Points({name: x[part] for name, x in self.values.items()}, self.weights[part])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Points]) -> Points:
+        values = {name: np.vstack([own.values[name] for own in parts]) for name in parts[0].values}
+        return cls(values, np.vstack([own.weights for own in parts]))
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
     """Distinct units in increasing order, with positive weights."""
 
@@ -33,6 +51,8 @@ class Sample:
     weights: Floats
     #: Use only this many of each unit's draws.
     draws: int | None = None
+    #: That many for each of these units, in place of its draws.
+    points: Points | None = None
 
     @classmethod
     def from_weights(cls, weights: Floats) -> Sample:
@@ -43,7 +63,12 @@ class Sample:
         return len(self.units)
 
     def __getitem__(self, part: slice | Integers) -> Sample:
-        return Sample(self.units[part], self.weights[part], self.draws)
+        points = None if self.points is None else self.points[part]
+        return Sample(self.units[part], self.weights[part], self.draws, points)
+
+    def on(self, points: Points) -> Sample:
+        """The same units, with their part of the points of all the units."""
+        return Sample(self.units, self.weights, points.weights.shape[1], points[self.selector])
 
     def blocks(self, lengths: Integers, rows: int) -> list[Sample]:
         """Consecutive parts of about ``rows`` rows. ``lengths`` has those of all the units."""

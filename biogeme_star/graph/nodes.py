@@ -22,9 +22,10 @@ CHOICE_MODELS = frozenset({'logit', 'mev'})
 KEYED = CHOICE_MODELS | {'select', 'ordered'}
 RANDOM = frozenset({'draw', 'random_variable'})
 INTEGRALS = frozenset({'monte_carlo', 'integrate'})
+#: With the two forms that the log domain gives an integral.
+OVER_DRAWS = INTEGRALS | {'scaled_mean', 'draw_peak'}
 # A 'shift' is a 0 that is added to a leaf, so that 'derive' can differentiate for it.
-_NOT_DATA = RANDOM | INTEGRALS | {'parameter', 'panel_sum', 'derive', 'shift', 'outputs'}
-_NOT_DATA |= {'draw_peak', 'scaled_mean'}
+_NOT_DATA = RANDOM | OVER_DRAWS | {'parameter', 'panel_sum', 'derive', 'shift', 'outputs'}
 #: The payload of an operation in the form that Biogeme's ``numerically_safe`` gives it.
 SAFE = 'safe'
 

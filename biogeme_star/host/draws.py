@@ -26,6 +26,8 @@ logger = logging.getLogger('biogeme.star')
 # Draws are kept in memory up to this size and this share of what is free. Beyond, they are made
 # again for each block, in a few nanoseconds each.
 _MOST_STORED_BYTES, _MOST_STORED_SHARE = 6e8, 0.5
+# Those of a single variable are read only a few times, since matched points stand for them.
+_MOST_STORED_FOR_ONE = 2e8
 # A user's generator needs about this many more arrays of the size of its result while it works.
 _SPARE_ARRAYS = 2
 
@@ -128,7 +130,8 @@ def generate_draws(
             'The number of draws (%d) is low. The results may not be meaningful.', shape[1]
         )
     size = 8 * len(types) * shape[0] * shape[1]
-    in_memory = size <= min(_MOST_STORED_BYTES, _MOST_STORED_SHARE * available) and not rotated
+    most = _MOST_STORED_BYTES if len(types) > 1 else _MOST_STORED_FOR_ONE
+    in_memory = size <= min(most, _MOST_STORED_SHARE * available) and not rotated
     began, threads = time.perf_counter(), int(biogeme.number_of_threads) or cpu_count()
     sobol, values = SobolSequence(sobol_names, shape), {}
     for name, kind in types.items():

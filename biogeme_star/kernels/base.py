@@ -98,7 +98,9 @@ class Kernel(ABC):
         """Σ function(kernel, block): on Dask if the work is large and there is a cluster."""
         table = self.problem.table
         count = shard_count(work, len(sample) * table.rows / table.units / rows)
-        if count > 1 and (client := active_client()) is not None and (build := self.builder):
+        # Points would take longer to send than to evaluate.
+        may_leave = count > 1 and sample.points is None
+        if may_leave and (client := active_client()) is not None and (build := self.builder):
             if self._scattered is None or self._scattered.client is not client:
                 self._scattered = Scattered(client, build, self.problem)
             # On a large cluster, a middling sum is not worth a task for each part.

@@ -36,6 +36,8 @@ class Batch(NamedTuple):
     inputs: list[Any]
     observed: Any
     draws: list[Any]
+    #: ``None`` for the draws themselves.
+    draw_weights: Any
 
 
 class UnitFormula:
@@ -53,17 +55,24 @@ class UnitFormula:
         rows = table.first_rows(units)[:, None] + periods * observed
         known = {node: table.columns[node.payload][rows] for node in self._program.columns}
         inputs = self._program(known | dict(zip(self._parameters, theta, strict=True)))
+        points = sample.points
         draws = [
-            np.pad(source.of(sample.units, sample.draws), ((0, size - len(sample)), (0, 0)), 'edge')
-            for source in self._problem.draws.values()
+            source.of(sample.units, sample.draws) if points is None else points.values[name]
+            for name, source in self._problem.draws.items()
         ]
+
+        def padded(lines: Floats) -> Any:
+            longer = np.pad(lines, ((0, size - len(sample)), (0, 0)), 'edge')
+            return longer.astype(HOST_FLOAT, copy=False)
+
         return Batch(
             [
                 np.broadcast_to(values, rows.shape).astype(HOST_FLOAT, copy=False)
                 for values in inputs
             ],
             observed,
-            [values.astype(HOST_FLOAT, copy=False) for values in draws],
+            list(map(padded, draws)),
+            None if points is None else padded(points.weights),
         )
 
     def __call__(self, theta: list[Array], unit: Batch) -> Array:
@@ -72,7 +81,8 @@ class UnitFormula:
         inputs |= {node: values[0] for node, values in history.items()}
         leaves = [Node('draw', payload=name) for name in self._problem.draws]
         draws = dict(zip(leaves, unit.draws, strict=True))
-        return Scope(inputs, draws, history, unit.observed).trace(self._root)
+        weights = 1.0 if unit.draw_weights is None else unit.draw_weights
+        return Scope(inputs, draws, history, unit.observed, weights).trace(self._root)
 
 
 class GeneralObjective(Objective):

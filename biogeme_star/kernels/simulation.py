@@ -26,8 +26,7 @@ from biogeme_star.kernels.engine.tape import Tape, record
 from biogeme_star.kernels.engine.translation import Translation, on_one_axis
 from biogeme_star.kernels.general import GeneralObjective
 
-_OF_THE_ENGINE = graph.CHOICE_MODELS | graph.INTEGRALS
-_OF_THE_ENGINE |= {'ordered', 'panel_sum', 'derive', 'scaled_mean', 'draw_peak'}
+_OF_THE_ENGINE = graph.CHOICE_MODELS | graph.OVER_DRAWS | {'ordered', 'panel_sum', 'derive'}
 # The values that a block holds until its quantiles are taken, in blocks of the usual size.
 _KEPT_BLOCKS = 8
 

@@ -25,9 +25,8 @@ from biogeme_star.kernels.quadrature import normal_quadrature
 
 #: Biogeme's log probability of an impossible choice.
 IMPOSSIBLE = -1e30
-_OVER_DRAWS = graph.INTEGRALS | {'scaled_mean', 'draw_peak'}
 _SKIPPING = graph.CHOICE_MODELS | {'when', 'select'}
-_SPECIAL = _OVER_DRAWS | _SKIPPING | {'panel_sum', 'derive'}
+_SPECIAL = graph.OVER_DRAWS | _SKIPPING | {'panel_sum', 'derive'}
 # A utility whose square is finite in single precision too.
 _NEVER_CHOSEN = -1e15
 _SINGULAR = frozenset({'log', 'logzero', 'divide', 'power', 'power_constant', 'boxcox', 'foreign'})
@@ -68,6 +67,8 @@ class Scope:
     #: Vectors over a person's rows, padded with a valid row, and which of them are real.
     history: Mapping[Node, Array]
     observed: Array
+    #: Those of weighted points.
+    draw_weights: Array | float = 1.0
     _known: dict[Node, Array] = field(default_factory=dict, init=False)
 
     def binding(self, values: Mapping[Node, Array]) -> Scope:
@@ -91,7 +92,7 @@ class Scope:
             cases = [(self.trace(test) != 0, term) for test, term in graph.branches(node)]
             terms = [jnp.where(taken, self._guarded(taken, term), 0) for taken, term in cases]
             return reduce(operator.add, terms)
-        if node.op in _OVER_DRAWS:
+        if node.op in graph.OVER_DRAWS:
             return self._integral(node)
         if node.op == 'panel_sum':
             values = self._map(self.history, len(self.observed), lambda s: s.trace(node.args[0]))
@@ -149,7 +150,7 @@ class Scope:
         if node.payload is None:
             bound = dict(self.draws)
             count = next((len(values) for values in bound.values()), 1)
-            weights = np.full(count, 1 / count)
+            weights = np.full(count, 1 / count) * self.draw_weights
         else:
             name, count = node.payload
             points, weights = normal_quadrature(count)

@@ -83,6 +83,8 @@ class Auto(Schedule):
             # Far from the optimum, a small sample leads the same way as the full data.
             if progress.gain > _WORTH_STARTING * self._sampling_error(plan.hessian_sample):
                 self._plan = Plan(plan.hessian_sample, plan.hessian_sample)
+            elif plan.hessian_sample.draws:
+                self._change(lambda: self._on_more_draws(plan))
         else:
             self._slow_steps += not progress.accepted or progress.gain > _SLOW * last_gain
             self._enlarge_hessian_if_due(plan)
@@ -97,10 +99,10 @@ class Auto(Schedule):
         size, draws = _GROWTH * len(plan.sample), plan.sample.draws
         if draws and not self._cost.other_draws:
             # On few draws all the rows are cheap, and they remove most of the sampling error.
-            full, more = self.population.full, _SHARE_OF_DRAWS * self.population.number_of_draws
-            has_few_rows = len(plan.sample) < self._units
-            if draws * (1 if has_few_rows else 2) <= more:
-                sample = replace(full, draws=draws if has_few_rows else int(more))
+            if len(plan.sample) == self._units:
+                return self._on_more_draws(plan)
+            if draws <= _SHARE_OF_DRAWS * self.population.number_of_draws:
+                sample = replace(self.population.full, draws=draws)
                 return Plan(sample, sample)
         # Another sample saves about one pass for a gradient, and costs a reduction and Hessians.
         spent = self._reduction_cost + 2 * self._cost.hessian * size / self._units
@@ -108,6 +110,15 @@ class Auto(Schedule):
             larger = self._reduced(size)
             return Plan(larger, larger)
         return Plan(self.population.full, plan.sample)
+
+    def _on_more_draws(self, plan: Plan) -> Plan:
+        full, more = self.population.full, int(_SHARE_OF_DRAWS * self.population.number_of_draws)
+        if plan.sample is full:
+            return plan
+        if 2 * (plan.sample.draws or more) > more:
+            return Plan(full, plan.sample)
+        sample = replace(full, draws=more)
+        return Plan(sample, sample)
 
     def _enlarge_hessian_if_due(self, plan: Plan) -> None:
         """Slow steps may waste about as much work as a larger Hessian would take."""

@@ -39,16 +39,18 @@ def _halton_table(base: int) -> Floats:
     return _radical_inverse(np.arange(base ** int(np.log(_HALTON_TABLE) / np.log(base))), base)
 
 
-class Halton(Draws):
-    """One sequence, dealt out to the units in turn. A table gives the low digits."""
-
-    def __init__(self, base: int, shape: tuple[int, int]) -> None:
-        self._base, self.shape = base, shape
-
+class _Filled(Draws):
     def of(self, units: slice | Integers, count: int | None = None) -> Floats:
         lines = np.empty((len(self.numbers(units)), count or self.shape[1]))
         self.fill(lines, units, lines.shape[1])
         return lines
+
+
+class Halton(_Filled):
+    """One sequence, dealt out to the units in turn. A table gives the low digits."""
+
+    def __init__(self, base: int, shape: tuple[int, int]) -> None:
+        self._base, self.shape = base, shape
 
     def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
         table = _halton_table(self._base)
@@ -58,7 +60,7 @@ class Halton(Draws):
         fill_runs(lines, *lines.shape, int(count), table, len(table), lows, offsets, turns)
 
 
-class PseudoRandom(Draws):
+class PseudoRandom(_Filled):
     """The next numbers of NumPy's global stream, made again from its states along the way."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
@@ -75,19 +77,20 @@ class PseudoRandom(Draws):
         own.shape = stop - first * self._step, self.shape[1]
         return Draws.part(own, start % self._step, own.shape[0])
 
-    def of(self, units: slice | Integers, count: int | None = None) -> Floats:
-        groups, ranks = np.divmod(self.numbers(units), self._step)
-        result, bits = np.empty((len(groups), count or self.shape[1])), self._kind(0)
-        generator = np.random.RandomState(bits)
-        for group, first, size in zip(
-            *np.unique(groups, return_index=True, return_counts=True), strict=True
-        ):
-            bits.state, own = self._states[group], ranks[first : first + size]
-            length = self.shape[1] if own[-1] else result.shape[1]
-            result[first : first + size] = generator.random_sample((own[-1] + 1, length))[
-                own, :count
-            ]
-        return result
+    def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
+        bits, size = self._kind(0), self.shape[1]
+        generator, reached = np.random.Generator(bits), -1
+        numbers = self.numbers(units)
+        # Whole lines of consecutive units are one run of the stream.
+        is_run = isinstance(units, slice) and count == size == lines.shape[1]
+        runs = [(numbers[0], lines)] if is_run else zip(numbers, lines[:, :count], strict=True)
+        for unit, target in runs:
+            group, rank = divmod(int(unit), self._step)
+            if not (unit - rank) * size <= reached <= unit * size:
+                bits.state, reached = self._states[group], (unit - rank) * size
+            generator.random(unit * size - reached)
+            generator.random(out=target)
+            reached = unit * size + target.size
 
 
 def _latin_hypercube(shape: tuple[int, int]) -> Floats:

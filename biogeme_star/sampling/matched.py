@@ -2,21 +2,22 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from biogeme_star import graph
 from biogeme_star.arrays import Floats
-from biogeme_star.data.blocks import Sample
-from biogeme_star.kernels.base import Evaluation, Need, Objective
-from biogeme_star.sampling.matching import with_matched_draws
+from biogeme_star.data.blocks import Points, Sample
+from biogeme_star.kernels.base import Cost, Evaluation, Need, Objective
+from biogeme_star.sampling.anchor import Anchor
+from biogeme_star.sampling.matching import Matching
 
 # Enough for a cross-section or a hybrid model (docs/method.md). A sharp panel needs more.
 _FIRST_POINTS = 64
 # With more points than this share of the draws, matching no longer pays.
 _LARGEST_SHARE = 1 / 4
+# This many points in all, 16 MB of weights, are made before they are needed.
+_POINTS_AHEAD = 2**21
 # Less work than this for a Hessian, in the nanoseconds of ``Cost``, is not worth matching.
 _LEAST_WORK = 2e8
 # Points stand for the draws if they get the log likelihood right within this, in mean weights,
@@ -30,31 +31,39 @@ _RESOLVED, _SMOOTH_DECREASE = 0.01, 8
 
 
 class Ladder:
-    """Objectives on ever more points, each built once. The last is the original."""
+    """Ever more points for all the units, each set made once."""
 
-    def __init__(self, original: Objective) -> None:
-        self.original, self._lock = original, threading.Lock()
-        self._built: dict[int, Objective] = {}
-        problem, self.sizes = original.problem, []
-        has_one_variable = len(graph.find([problem.model.log_likelihood], 'draw')) == 1
-        work = original.cost.hessian * problem.table.units
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self._lock = objective, threading.Lock()
+        self._points: dict[int, Points] = {}
+        self._finest: Matching | None = None
+        problem, self.sizes = objective.problem, []
+        work = objective.cost.hessian * problem.table.units
         points = _FIRST_POINTS
-        while has_one_variable and points <= _LARGEST_SHARE * problem.number_of_draws:
-            if work > _LEAST_WORK + original.cost.other_draws:
+        while len(problem.draws) == 1 and points <= _LARGEST_SHARE * problem.number_of_draws:
+            if work > _LEAST_WORK + objective.cost.other_draws:
                 self.sizes.append(points)
             points *= 2
 
-    def __getitem__(self, rung: int) -> Objective:
-        original = self.original
+    def sample(self, rung: int, sample: Sample) -> Sample:
+        """The same units on that rung. Above the last are the draws themselves."""
+        if rung >= len(self.sizes):
+            return sample
         # The pool's threads come here too, and must not wait for a rung that needs them.
-        if rung < len(self.sizes) and rung not in self._built:
+        if rung not in self._points:
             with self._lock:
-                if rung not in self._built:
-                    problem = with_matched_draws(
-                        original.problem, self.sizes[rung], original.threads
-                    )
-                    self._built[rung] = type(original)(problem, original.threads)
-        return self._built.get(rung, original)
+                if rung not in self._points:
+                    self._points[rung] = self._matching(self.sizes[rung]).points(self.sizes[rung])
+        return sample.on(self._points[rung])
+
+    def _matching(self, count: int) -> Matching:
+        """Reading the draws is the work, so one reading serves the next rungs too."""
+        if self._finest is None or self._finest.most < count:
+            ((name, draws),) = self.objective.problem.draws.items()
+            room = max(2 * count, _POINTS_AHEAD // draws.shape[0])
+            most = max(size for size in self.sizes if size <= room)
+            self._finest = Matching(name, draws, most, self.objective.threads)
+        return self._finest
 
 
 def _agree(found: Evaluation, expected: Evaluation, mean_weight: float, slack: float) -> bool:
@@ -73,53 +82,51 @@ class Matched(Objective):
     """
 
     def __init__(self, ladder: Ladder, full: Sample) -> None:
-        super().__init__(ladder.original.problem, ladder.original.threads)
+        original = self._original = ladder.objective
+        super().__init__(original.problem, original.threads)
         self._ladder, self._full, self._rung = ladder, full, 0
-        self.path, self.cost, self.precision = ladder[0].path, ladder[0].cost, ladder[0].precision
-        self._anchor: tuple[Floats, Evaluation, Evaluation] | None = None
+        share = ladder.sizes[0] / self.problem.number_of_draws
+        self.cost = Cost(original.cost.gradient * share, original.cost.hessian * share)
+        self.path, self.precision = original.path, original.precision
+        self._anchor: Anchor | None = None
         self._is_settled, self._error = False, np.inf
         #: The work done apart from ``evaluate``, in passes over all the data and draws.
         self.epochs = 0.0
 
-    @property
-    def _current(self) -> Objective:
-        return self._ladder[self._rung]
+    def _reduced(self, sample: Sample) -> Sample:
+        return self._ladder.sample(self._rung, sample)
 
     @property
     def is_reduced(self) -> bool:
         return self._rung < len(self._ladder.sizes)
 
     def draws(self, sample: Sample) -> int:
-        return self._current.draws(sample)
+        return self._ladder.sizes[self._rung] if self.is_reduced else super().draws(sample)
 
     def block_rows(self, sample: Sample, need: Need) -> int:
-        return self._current.block_rows(sample, need)
+        return self._original.block_rows(self._reduced(sample), need)
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
-        return self._current.block_scores(theta, block)
+        return self._original.block_scores(theta, self._reduced(block))
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
-        return self._current.evaluate_block(theta, block, need)
+        return self._original.evaluate_block(theta, self._reduced(block), need)
 
     def total(
         self, function: Callable[[Any, Sample], Any], sample: Sample, need: Need = Need.GRADIENT
     ) -> Any:
-        return self._current.total(function, sample, need)
+        return self._original.total(function, self._reduced(sample), need)
 
     def evaluate(self, theta: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
         found = super().evaluate(theta, sample, need)
         if self._anchor is None or sample is not self._full:
             return found
-        point, exact, matched = self._anchor
-        if np.array_equal(theta, point):
-            return replace(exact, hessian=found.hessian)
-        slope = exact.gradient - matched.gradient
-        value = found.value + exact.value - matched.value + float(slope @ (theta - point))
-        return replace(found, value=value, gradient=found.gradient + slope)
+        return self._anchor.corrected(theta, found)
 
-    def _on(self, objective: Objective, point: Floats) -> Evaluation:
-        self.epochs += objective.draws(self._full) / self.problem.number_of_draws
-        return objective.evaluate(point, self._full, Need.BHHH)
+    def _on(self, rung: int, point: Floats) -> Evaluation:
+        sample = self._ladder.sample(rung, self._full)
+        self.epochs += self._original.draws(sample) / self.problem.number_of_draws
+        return self._original.evaluate(point, sample, Need.BHHH)
 
     def use_all_draws(self) -> None:
         self._rung, self._anchor = len(self._ladder.sizes), None
@@ -127,21 +134,21 @@ class Matched(Objective):
     def refine(self, point: Floats) -> bool:
         """Come closer to all the draws at ``point``. Returns whether there was anything to do."""
         ladder, mean_weight = self._ladder, float(self._full.weights.mean())
-        if not self.is_reduced or (self._anchor and np.array_equal(point, self._anchor[0])):
+        if not self.is_reduced or (self._anchor and np.array_equal(point, self._anchor.point)):
             return False
-        here = self._on(self._current, point)
+        here = self._on(self._rung, point)
         if not self._is_settled and self._rung + 1 < len(ladder.sizes):
             self._rung += 1
-            finer = self._on(self._current, point)
+            finer = self._on(self._rung, point)
             self._is_settled = _agree(here, finer, mean_weight, _COARSER)
             error, last_error = abs(finer.value - here.value) / mean_weight, self._error
             self._error = error
             if not self._is_settled and last_error / _SMOOTH_DECREASE < error < _RESOLVED:
                 self.use_all_draws()
             return True
-        exact = self._on(ladder.original, point)
+        exact = self._on(len(ladder.sizes), point)
         if _agree(here, exact, mean_weight, 1):
-            self._anchor = point, exact, here
+            self._anchor = Anchor(point, exact, here)
         else:
             self._rung, self._anchor = self._rung + 1, None
         return True
@@ -149,7 +156,7 @@ class Matched(Objective):
     def exact_value(self, point: Floats) -> float:
         """From the two finest sets of points used if they agree, and else from all the draws."""
         if self._rung and self.is_reduced:
-            coarse, fine = (self._on(self._ladder[self._rung - k], point).value for k in (1, 0))
+            coarse, fine = (self._on(self._rung - k, point).value for k in (1, 0))
             if abs(coarse - fine) <= np.sqrt(self.precision) * abs(fine):
                 return fine
-        return self._on(self._ladder.original, point).value
+        return self._on(len(self._ladder.sizes), point).value

@@ -5,47 +5,40 @@ The range of a unit's draws is cut into cells with a few Chebyshev points each. 
 reproduce the sums of the powers of the cell's draws, which is exact for a polynomial in each cell.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from biogeme_star import graph
-from biogeme_star.data.blocks import rows_in_block
-from biogeme_star.data.draws import Draws, StoredDraws
-from biogeme_star.data.problem import Problem
-from biogeme_star.graph import Node
+from biogeme_star.data.blocks import Points, rows_in_block
+from biogeme_star.data.draws import Draws
 from biogeme_star.kernels.moments import ORDER, cell_moments
 from biogeme_star.threads import map_in_threads
 
 _NODES = np.polynomial.chebyshev.chebpts1(ORDER) / 2
 _TO_WEIGHTS = np.linalg.inv(np.vander(_NODES, increasing=True))
-_WEIGHT = Node('draw', payload='the weight of a matched point')
+# The points of two cells are themselves draws of the cell that joins them.
+_HALVES = np.concatenate([_NODES - 0.5, _NODES + 0.5]) / 2
+_JOINING = np.vander(_HALVES, ORDER, increasing=True) @ _TO_WEIGHTS / 2
 
 
-def _matched(draws: Draws, cells: int, threads: int) -> tuple[Draws, Draws]:
-    """Points, and weights whose mean is 1. Some may be negative."""
-    (units, count), size = draws.shape, rows_in_block(8 * draws.shape[1])
-    points, weights = np.empty((2, units, cells * ORDER))
-    places = (np.arange(cells)[:, None] + 0.5 + _NODES).ravel()
+class Matching:
+    """One reading of the draws gives ``most`` points, a multiple of ``ORDER``, and any half."""
 
-    def fill(part: slice) -> None:
-        lows, widths, sums = cell_moments(draws.of(part), cells)
-        points[part] = lows[:, None] + widths[:, None] * places
-        weights[part] = (sums @ _TO_WEIGHTS).reshape(len(lows), -1) * (len(places) / count)
+    def __init__(self, name: str, draws: Draws, most: int, threads: int) -> None:
+        (units, size), cells = draws.shape, most // ORDER
+        self._name, self.most = name, most
+        (self._lows, self._ranges), self._weights = np.empty((2, units, 1)), np.empty((units, most))
 
-    list(map_in_threads(fill, [slice(k, k + size) for k in range(0, units, size)], threads))
-    return StoredDraws(points), StoredDraws(weights)
+        def fill(part: slice) -> None:
+            self._lows[part, 0], widths, sums = cell_moments(draws.of(part), cells)
+            self._ranges[part, 0] = widths * cells
+            self._weights[part] = (sums @ _TO_WEIGHTS).reshape(len(sums), -1) * (most / size)
 
+        step = rows_in_block(2 * size)
+        list(map_in_threads(fill, [slice(k, k + step) for k in range(0, units, step)], threads))
 
-def with_matched_draws(problem: Problem, points: int, threads: int) -> Problem:
-    """The problem with this many points, a multiple of ``ORDER``, in place of its draws."""
-    (variable,) = graph.find([problem.model.log_likelihood], 'draw')
-    draws = _matched(problem.draws[variable.payload], points // ORDER, threads)
-    root = graph.transform(
-        problem.model.log_likelihood,
-        ['monte_carlo'],
-        lambda node: Node('monte_carlo', (graph.multiply(_WEIGHT, node.args[0]),)),
-    )
-    names = variable.payload, _WEIGHT.payload
-    model = replace(problem.model, log_likelihood=root)
-    return replace(problem, model=model, draws=dict(zip(names, draws, strict=True)))
+    def points(self, count: int) -> Points:
+        """Some of their weights may be negative."""
+        weights = self._weights
+        while weights.shape[1] > count:
+            weights = (weights.reshape(-1, 2 * ORDER) @ _JOINING).reshape(len(weights), -1)
+        places = (np.arange(count // ORDER)[:, None] + 0.5 + _NODES).ravel() * ORDER / count
+        return Points({self._name: self._lows + self._ranges * places}, weights)

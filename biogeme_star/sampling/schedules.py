@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.sampling.lsh import Reducer, Reduction
 
@@ -35,6 +36,9 @@ class Progress:
     #: The norm of the relative gradient after the step over that before it.
     gradient_ratio: float
     accepted: bool
+    #: Where the search stands, and the log likelihood there on the plan's sample.
+    point: Floats
+    value: float
 
 
 @dataclass(frozen=True, eq=False)

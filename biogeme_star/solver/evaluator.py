@@ -7,6 +7,7 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.kernels.base import Evaluation, Need, Objective
+from biogeme_star.sampling.anchor import Anchored
 from biogeme_star.sampling.schedules import Population
 from biogeme_star.solver.step import parameter_scales
 
@@ -41,12 +42,19 @@ class Evaluator:
         """
         return parameter_scales(curvature, self._least_scales)
 
-    def __call__(self, point: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
+    def count(self, sample: Sample, need: Need) -> None:
         draws = self.objective.draws(sample) / self.objective.problem.number_of_draws
         share = len(sample) / len(self.full) * draws
         self.epochs += share
         self.hessian_epochs += share * (Need.HESSIAN in need)
-        return self.objective.evaluate(point, sample, need)
+
+    def __call__(self, point: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
+        anchor = sample.anchor if isinstance(sample, Anchored) else None
+        if anchor and point is anchor.point and Need.BHHH not in need:
+            return anchor.corrected(point, anchor.reduced)
+        self.count(sample, need)
+        found = self.objective.evaluate(point, sample, need)
+        return anchor.corrected(point, found) if anchor else found
 
     def with_differenced_hessian(self, point: Floats, evaluation: Evaluation) -> Evaluation:
         """Add a Hessian from differences of full-data gradients, taken within the bounds."""

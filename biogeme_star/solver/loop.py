@@ -58,8 +58,9 @@ class Loop:
         return self.states.fresh(self.journal.best, self.schedule.exact)
 
     def progress(self, before: State, state: State) -> Progress:
+        here = state.point, state.evaluation.value
         if not state.is_finite:
-            return Progress(np.inf, 1.0, False)
+            return Progress(np.inf, 1.0, False, *here)
         now, then = (float(np.linalg.norm(each.relative_gradient)) for each in (state, before))
         gain = state.model.newton.gain / self.stop.mean_weight
-        return Progress(gain, now / then if then else 1.0, state.point is not before.point)
+        return Progress(gain, now / then if then else 1.0, state.point is not before.point, *here)

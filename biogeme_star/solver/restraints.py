@@ -2,8 +2,7 @@
 
 While its coefficient is still far off, a Box-Cox exponent runs into a valley without a
 maximum, and an allocation parameter into a corner. While classes are alike, their shares
-leap. A standard deviation overshoots to the other
-sign, and so to another simulated optimum.
+leap. A standard deviation overshoots to the other sign, and so to another simulated optimum.
 """
 
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from biogeme_star.arrays import Floats, Mask
+from biogeme_star.sampling.anchor import Anchored
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.state import State
 
@@ -54,7 +54,9 @@ class Restraints:
         gain = state.model.newton.gain
         if len(self._stages) == 3:
             return gain <= _RELEASE * max(abs(state.evaluation.value), 1)
-        return state.plan.sample is evaluator.full and gain < evaluator.mean_weight
+        sample = state.plan.sample
+        is_faithful = sample is evaluator.full or isinstance(sample, Anchored)
+        return is_faithful and gain < evaluator.mean_weight
 
     def relax(self) -> None:
         self._stages.pop()

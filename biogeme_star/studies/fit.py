@@ -17,10 +17,12 @@ from biogeme_star.errors import DataError
 from biogeme_star.graph.landscape import share_parameters
 from biogeme_star.graph.roles import loadings, shape_parameters
 from biogeme_star.kernels.base import Evaluation, Need, Objective
+from biogeme_star.kernels.engine.objective import EngineObjective
 from biogeme_star.kernels.general import GeneralObjective
 from biogeme_star.kernels.rebased import Rebased
 from biogeme_star.kernels.selection import Selection
 from biogeme_star.sampling.auto import Auto
+from biogeme_star.sampling.focusing import Focusing
 from biogeme_star.sampling.matched import Ladder, Matched
 from biogeme_star.sampling.schedules import Population, Published, Schedule, Uniform
 from biogeme_star.sampling.units import population_of
@@ -118,12 +120,14 @@ class Estimator:
         shapes = shape_parameters(root) | share_parameters(root)
         return Roles(self.among(shapes), list(map(self.among, loadings(root))))
 
-    def _schedule(self, population: Population, objective: Objective) -> Schedule:
-        algorithm = self.options.algorithm
+    def _schedule(self, population: Population, evaluator: Evaluator) -> Schedule:
+        algorithm, objective = self.options.algorithm, evaluator.objective
         rng = np.random.default_rng(self.options.seed or 0)
         if algorithm.schedule == 'full':
             return Schedule(population)
         if algorithm.schedule == 'auto':
+            if isinstance(objective, EngineObjective) and self.problem.draws:
+                return Focusing(population, rng, objective, evaluator.count)
             return Auto(population, rng, objective.cost, len(self.problem.model.names))
         kind = Published if algorithm.schedule == 'published' else Uniform
         return kind(population, rng, algorithm.initial_width)
@@ -176,7 +180,7 @@ class Estimator:
             objective = Matched(ladder, population.full)
             population = replace(population, number_of_draws=1)
         evaluator = Evaluator(objective, population, (model.lower, model.upper), problem.magnitudes)
-        search = Search(evaluator, self._schedule(population, objective), settings, observer)
+        search = Search(evaluator, self._schedule(population, evaluator), settings, observer)
         solution, initial_value = self._searched(evaluator, search, start, is_refit, initial_value)
         outcome = without_collinearity(Outcome.of(evaluator, solution), population, settings)
 

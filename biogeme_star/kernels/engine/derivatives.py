@@ -17,6 +17,7 @@ from functools import cached_property
 from biogeme_star.kernels.engine.calculus import Gradient, Gradients, partials, second_partials
 from biogeme_star.kernels.engine.circuit import (
     BY_DRAW,
+    DRAW,
     PARAMETERS,
     POINT,
     REDUCTIONS,
@@ -79,6 +80,16 @@ class Derivatives:
         """The derivative for each leaf, in each unit or, for an index in a panel, each row."""
         ops = self._circuit.ops
         return {leaf: slope for leaf, slope in self._adjoints.items() if ops[leaf] == 'input'}
+
+    @cached_property
+    def posterior(self) -> Value:
+        """Each draw's share in its unit's likelihood: the slope for the log of its weight."""
+        c = self._circuit
+        return c.add(
+            c.reduce(c.multiply(adjoint, c.args[value][0]), c.levels[value] | DRAW, DRAW)
+            for value, adjoint in self._adjoints.items()
+            if c.ops[value] == 'sum_draws'
+        )
 
     @cached_property
     def curvature(self) -> Curvature:

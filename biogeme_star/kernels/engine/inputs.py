@@ -1,6 +1,6 @@
 """Supply a tape's inputs: parameters, data, linear indices and draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from biogeme_star.arrays import Floats
@@ -11,11 +11,11 @@ from biogeme_star.errors import ModelError
 from biogeme_star.graph import Node
 from biogeme_star.graph.numeric import Program
 from biogeme_star.kernels.design import Design, DesignBlock
-from biogeme_star.kernels.engine.circuit import BY_DRAW, BY_ROW
+from biogeme_star.kernels.engine.circuit import BY_DRAW, BY_ROW, DRAW
 from biogeme_star.kernels.engine.instructions import Space
 from biogeme_star.kernels.engine.interpreter import interpreter
 from biogeme_star.kernels.engine.tape import SCALARS, Tape
-from biogeme_star.kernels.engine.translation import Translation
+from biogeme_star.kernels.engine.translation import DRAW_WEIGHTS, Translation
 from biogeme_star.kernels.engine.workspace import Memory, Workspace
 from biogeme_star.kernels.quadrature import normal_quadrature
 from biogeme_star.memory import available_memory
@@ -89,7 +89,8 @@ class Inputs:
 
     def block_rows(self, tape: Tape, sample: Sample) -> int:
         table = self._problem.table
-        draws = tape.slots[Space.DRAWS] * self._draws(sample.draws) * table.units / table.rows
+        variables = sum(name != DRAW_WEIGHTS for name in tape.inputs[Space.DRAWS])
+        draws = variables * self._draws(sample.draws) * table.units / table.rows
         by_unit = tape.slots[Space.UNIT] * table.units / table.rows
         cells = len(self.design.columns) + tape.slots[Space.ROW] + by_unit
         rows = max(rows_in_block(cells), _LEAST_BLOCK_ROWS)
@@ -108,11 +109,17 @@ class Inputs:
                 f'free. At most number_of_draws={available // by_draw} would fit.'
             )
 
-    def load(self, tape: Tape, block: Sample) -> tuple[Workspace, DesignBlock]:
-        """A workspace with all that does not depend on the parameters."""
+    def load(
+        self, tape: Tape, block: Sample, by_draw: bool = False
+    ) -> tuple[Workspace, DesignBlock]:
+        """A workspace with all but the parameters. It keeps each draw's output if ``by_draw``."""
         table, units = self._problem.table, block.selector
         lengths, draws, rows = table.lengths[units], self._draws(block.draws), table.rows_of(units)
-        workspace, x = Workspace(tape, lengths, draws, self._memory), self.design[rows]
+        # Weights of 1, and an output that nobody reads, need not pass through memory.
+        pinned = [] if by_draw or DRAW not in tape.outputs else [tape.outputs[DRAW].start]
+        if block.points is None and DRAW_WEIGHTS in tape.inputs[Space.DRAWS]:
+            pinned.append(tape.inputs[Space.DRAWS].index(DRAW_WEIGHTS))
+        workspace, x = Workspace(tape, lengths, draws, self._memory, pinned), self.design[rows]
         tables, derived = workspace.tables, self._derived[rows]
 
         def data(node: Node) -> Floats:
@@ -135,12 +142,23 @@ class Inputs:
                 elif isinstance(name, str):
                     target[:] = block.weights if name == 'weight' else lengths
         for target, name in zip(tables[Space.DRAWS], tape.inputs[Space.DRAWS], strict=False):
-            if isinstance(name, Node) and name.op == 'draw':
-                self._problem.draws[name.payload].fill(target, units, draws)
-            else:
-                points, weights = normal_quadrature(draws)
-                target[:, :draws] = points if isinstance(name, Node) else weights
+            self._fill_draws(target, name, block)
         return workspace, x
+
+    def _fill_draws(self, target: Floats, name: Hashable, block: Sample) -> None:
+        draws, points = self._draws(block.draws), block.points
+        if name == DRAW_WEIGHTS:
+            if points is None:
+                target[0] = 1
+            else:
+                target[:, :draws] = points.weights
+        elif not (isinstance(name, Node) and name.op == 'draw'):
+            nodes, weights = normal_quadrature(draws)
+            target[:, :draws] = nodes if isinstance(name, Node) else weights
+        elif points is None:
+            self._problem.draws[name.payload].fill(target, block.selector, draws)
+        else:
+            target[:, :draws] = points.values[name.payload]
 
     def run(self, workspace: Workspace, x: DesignBlock, theta: Floats) -> None:
         tables, inputs, indices = workspace.tables, workspace.tape.inputs, x.indices(theta)

@@ -38,7 +38,8 @@ class Passes:
         derivatives = Derivatives(
             translation.circuit, translation.roots[0], translation.index_gradients, rows
         )
-        gradient = Pass(translation, names, derivatives.slopes, Curvature())
+        posterior = derivatives.posterior if problem.draws else None
+        gradient = Pass(translation, names, derivatives.slopes, Curvature(), posterior)
         hessian = Pass(translation, names, derivatives.slopes, derivatives.curvature)
         return cls(Sources.of(translation, [gradient.tape, hessian.tape]), gradient, hessian)
 
@@ -68,14 +69,22 @@ class EngineObjective(Objective):
     def block_rows(self, sample: Sample, need: Need) -> int:
         return self._inputs.block_rows(self._pass(need).tape, sample)
 
-    def _run(self, run: Pass, theta: Floats, block: Sample) -> Outputs:
-        workspace, x = self._inputs.load(run.tape, block)
+    def _run(self, run: Pass, theta: Floats, block: Sample, by_draw: bool = False) -> Outputs:
+        workspace, x = self._inputs.load(run.tape, block, by_draw)
         self._inputs.run(workspace, x, theta)
         return Outputs(run, workspace, self._inputs.design, x, block.weights)
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         outputs = self._run(self.passes.gradient, theta, block)
         return outputs.values.copy(), outputs.scores()
+
+    def block_posterior(
+        self, theta: Floats, block: Sample
+    ) -> tuple[Evaluation, Floats, dict[str, Floats]]:
+        """With each draw's posterior weight, and the draws. Those last until the next block."""
+        outputs = self._run(self.passes.gradient, theta, block, by_draw=True)
+        evaluation = Evaluation(float(outputs.values @ block.weights), outputs.gradient())
+        return evaluation, *outputs.by_draw(self.draws(block))
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
         outputs = self._run(self._pass(need), theta, block)

@@ -8,7 +8,7 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.graph import Node
 from biogeme_star.kernels.design import Design, DesignBlock
-from biogeme_star.kernels.engine.circuit import ROW, UNIT, Value
+from biogeme_star.kernels.engine.circuit import DRAW, ROW, UNIT, Value
 from biogeme_star.kernels.engine.derivatives import Curvature
 from biogeme_star.kernels.engine.instructions import Space
 from biogeme_star.kernels.engine.tape import PRODUCTS, record
@@ -25,11 +25,14 @@ class Pass:
         names: Sequence[str],
         slopes: Mapping[Value, Value],
         curvature: Curvature,
+        posterior: Value | None = None,
     ) -> None:
         circuit, indices = translation.circuit, translation.index_gradients
         positions = {name: position for position, name in enumerate(names)}
         outputs: dict[int, list[Value]] = {translation.row_level: []}
         outputs[UNIT] = translation.roots[:1]
+        if posterior is not None:
+            outputs[DRAW] = [posterior]
 
         def position(leaf: Value) -> int:
             name = circuit.payloads[leaf]
@@ -83,6 +86,7 @@ class Outputs:
         self._outputs = {
             level: workspace.tables[Space.UNIT if level == UNIT else Space.ROW][slots]
             for level, slots in run.tape.outputs.items()
+            if level != DRAW
         }
         self.values = self._outputs[UNIT][0]
         self._parameter_slopes = self._outputs[UNIT][run.parameter_slopes]
@@ -93,6 +97,13 @@ class Outputs:
         gradient = self._design.vector(self._x.gradient(weighted))
         gradient[self._pass.parameters] += self._parameter_slopes @ self._weights[UNIT]
         return gradient
+
+    def by_draw(self, count: int) -> tuple[Floats, dict[str, Floats]]:
+        """The posterior weights of the draws, and the draws by name."""
+        table, tape = self._workspace.tables[Space.DRAWS][:, :, :count], self._pass.tape
+        inputs = zip(tape.inputs[Space.DRAWS], table, strict=False)
+        draws = {name.payload: lines for name, lines in inputs if isinstance(name, Node)}
+        return table[tape.outputs[DRAW].start], draws
 
     def scores(self) -> Floats:
         by_row = self._x.combine(self._index_slopes)

@@ -35,6 +35,8 @@ _AXES = {'dot_draws': BY_DRAW, 'max_draws': BY_DRAW, 'dot_rows': BY_ROW, 'scatte
 # The areas of the workspace. Each is a table of slots. All but the first three are spaces too.
 REGISTERS, SCALARS, PRODUCTS = -3, -2, -1
 _AREAS = {SCALAR: SCALARS, UNIT: Space.UNIT, ROW: Space.ROW, DRAW: Space.DRAW, POINT: Space.POINT}
+# Inputs and outputs must outlast a tile.
+_LASTING = _AREAS | {DRAW: Space.DRAWS}
 AREAS = (REGISTERS, SCALARS, PRODUCTS, *list(Space)[1:])
 # Work for one number, in multiples of an addition.
 _EFFORT = {'exp_below': 6, 'log': 8, 'logistic': 9, 'normal_cdf': 14, 'reciprocal': 3}
@@ -62,10 +64,16 @@ class Tape:
     #: By level, the work for one of its elements.
     effort: dict[int, float]
 
-    def located(self, starts: Integers, strides: Integers) -> Integers:
-        """The code for a workspace whose areas start there, with slots of these sizes."""
+    def located(self, starts: Integers, strides: Integers, pinned: Sequence[int]) -> Integers:
+        """The code for a workspace whose areas start there, with slots of these sizes.
+
+        In the ``pinned`` slots of the block's draws, every strip takes the first one's place.
+        """
         code = self.code.copy()
-        offsets = code[:, 1::OPERAND_FIELDS]
+        offsets, spaces = code[:, 1::OPERAND_FIELDS], code[:, 2::OPERAND_FIELDS]
+        is_draws = self.areas == AREAS.index(Space.DRAWS)
+        for slot in pinned:
+            spaces[is_draws & (offsets == slot)] = Space.FIXED
         offsets *= strides[self.areas]
         offsets += starts[self.areas]
         return code
@@ -105,7 +113,7 @@ class _Assembler:
         self.inputs: dict[int, list[Hashable]] = defaultdict(list)
         for value in everything:
             if not c.args[value]:
-                area = Space.DRAWS if c.levels[value] == DRAW else _AREAS[c.levels[value]]
+                area = _LASTING[c.levels[value]]
                 self.places[value] = self.reserve(area)
                 self.inputs[area].append(c.payloads[value])
 
@@ -197,7 +205,7 @@ def record(
     assembler.reserve(REGISTERS, max([1, *map(len, factors)]))
     slots, sums = {}, []
     for level, values in copies.items():
-        area, first = assembler.reserve(_AREAS[level], len(values))
+        area, first = assembler.reserve(_LASTING[level], len(values))
         assembler.places |= {value: (area, first + rank) for rank, value in enumerate(values)}
         slots[level] = slice(first, first + len(values))
     for product, value in zip(products, outers, strict=True):

@@ -28,8 +28,9 @@ from biogeme_star.kernels.engine.circuit import (
 )
 from biogeme_star.kernels.quadrature import normal_quadrature
 
+#: The input for the weights of points. It is 1 for the draws themselves.
+DRAW_WEIGHTS = 'draw weights'
 _LOWEST = -float(np.finfo(np.float64).max) / 2
-_OVER_DRAWS = graph.INTEGRALS | {'scaled_mean', 'draw_peak'}
 _ZERO_OR_ONE = graph.COMPARISONS | {'and', 'or', 'belongs'}
 
 
@@ -88,7 +89,7 @@ def on_one_axis(root: Node) -> tuple[Node, int | None]:
 
     Any other ``IntegrateNormal`` is written out as a sum.
     """
-    rules = [node.payload for node in graph.find([root], *_OVER_DRAWS)]
+    rules = [node.payload for node in graph.find([root], *graph.OVER_DRAWS)]
     points = rules[0][1] if rules and None not in rules else None
 
     def change(node: Node) -> Node:
@@ -164,7 +165,7 @@ class Translation:
         if node.op in ('when', 'select'):
             cases = graph.branches(node)
             return c.add([c.multiply(self._indicator(if_), self._value(x)) for if_, x in cases])
-        if node.op in _OVER_DRAWS:
+        if node.op in graph.OVER_DRAWS:
             return self._integral(node)
         if node.op == 'derive':
             function, shift = map(self._value, node.args)
@@ -222,7 +223,8 @@ class Translation:
                 return peak
             integrand = c.multiply(integrand, c.apply('exp_below', exponent, peak))
         if node.payload is None:
-            weight = c.apply('reciprocal', c.input('draws', SCALAR))
+            share = c.apply('reciprocal', c.input('draws', SCALAR))
+            weight = c.multiply(share, c.input(DRAW_WEIGHTS, DRAW))
         else:
             weight = c.input('quadrature weights', DRAW)
         return c.sum_draws(c.multiply(weight, integrand))

@@ -1,6 +1,7 @@
 """The memory in which a tape runs on one block."""
 
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,7 +35,9 @@ class Memory(threading.local):
 class Workspace:
     """``tables`` has each area, one slot a line. Fill the inputs, run, and read the outputs."""
 
-    def __init__(self, tape: Tape, lengths: Integers, draws: int, memory: Memory) -> None:
+    def __init__(
+        self, tape: Tape, lengths: Integers, draws: int, memory: Memory, pinned: Sequence[int]
+    ) -> None:
         self.tape, self._draws, self._padded = tape, int(draws), _whole_vectors(int(draws))
         self.starts = np.concatenate([[0], np.cumsum(lengths)], dtype=np.int64)
         self.owners = np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)
@@ -58,7 +61,7 @@ class Workspace:
         strides = np.array([sizes[area] for area in AREAS])
         limits = np.cumsum([0, *(_whole_vectors(sizes[a] * tape.slots[a]) for a in AREAS)])
         self._buffer = memory.aligned(limits[-1])
-        self._code = tape.located(limits, strides)
+        self._code = tape.located(limits, strides, pinned)
         self.tables: dict[int, Floats] = {
             area: self._buffer[start : start + sizes[area] * tape.slots[area]].reshape(
                 -1, sizes[area]

@@ -1,0 +1,98 @@
+"""The default schedule for mixtures in which a few of each unit's draws carry its likelihood."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from biogeme_star.data.blocks import Sample
+from biogeme_star.kernels.base import Need
+from biogeme_star.kernels.engine.objective import EngineObjective
+from biogeme_star.kernels.engine.vector_math import WIDTH
+from biogeme_star.sampling.anchor import Anchor, Anchored
+from biogeme_star.sampling.auto import Auto
+from biogeme_star.sampling.posterior import concentration, posterior_sample
+from biogeme_star.sampling.schedules import Plan, Population, Progress
+
+# All these were tuned on the panels of benchmarks/run.py.
+# Fewer draws than this save little. The root of their number comes on top.
+_LEAST_DRAWS = 64
+_LARGEST_SHARE, _MOST_BYTES = 1 / 4, 3e8
+# Rounds pay from this concentration of the posterior, and this much over the sample's share of
+# the draws. Below, the first draws of an even sequence serve as well.
+_SHARP, _SHARP_FOR_THE_SHARE = 2.0, 60
+_PROBED_UNITS, _PROBED_DRAWS = 128, 128
+# A round ends when this share of its gain is left, which is about the sample's own error.
+_SAMPLE_ERROR = 0.01
+# A round of this many steps shows that the log likelihood is nearly quadratic.
+_QUADRATIC_STEPS = 1
+_MOST_STEPS, _MOST_ROUNDS = 12, 12
+
+
+class Focusing(Auto):
+    """After the first few draws, climb in rounds on those that carry the posterior.
+
+    A round begins with one pass over all the draws, which picks its sample and anchors it.
+    ``count`` is told of such work.
+    """
+
+    def __init__(
+        self,
+        population: Population,
+        rng: np.random.Generator,
+        objective: EngineObjective,
+        count: Callable[[Sample, Need], None],
+    ) -> None:
+        problem = objective.problem
+        super().__init__(population, rng, objective.cost, len(problem.model.names))
+        self._objective, self._count = objective, count
+        self._draws = WIDTH * round((_LEAST_DRAWS + np.sqrt(problem.number_of_draws)) / WIDTH)
+        self._rounds = self._steps = 0
+
+    def _rounds_pay(self) -> bool:
+        full, problem = self.population.full, self._objective.problem
+        share = self._draws / problem.number_of_draws
+        size = 8 * self._draws * len(full) * (len(problem.draws) + 1)
+        if share > _LARGEST_SHARE or size > _MOST_BYTES:
+            return False
+        probe = replace(full[:: -(-len(full) // _PROBED_UNITS)], draws=_PROBED_DRAWS)
+        self._count(probe, Need.GRADIENT)
+        least = max(_SHARP, _SHARP_FOR_THE_SHARE * share)
+        return concentration(self._objective, self._point, probe) > least
+
+    def _on_more_draws(self, plan: Plan) -> Plan:
+        return self._round() if self._rounds_pay() else super()._on_more_draws(plan)
+
+    def _round(self) -> Plan:
+        self._rounds, self._steps = self._rounds + 1, 0
+        if self._rounds > _MOST_ROUNDS:
+            return self.exact
+        point, full = self._point, self.population.full
+        exact, sample = posterior_sample(self._objective, point, full, self._draws)
+        reduced = self._objective.evaluate(point, sample, Need.HESSIAN)
+        self._count(full, Need.GRADIENT)
+        self._count(sample, Need.HESSIAN)
+        sample = Anchored(**vars(sample), anchor=Anchor(point, exact, reduced))
+        return Plan(sample, sample)
+
+    def _learn(self, progress: Progress) -> None:
+        self._point, sample = progress.point, self.plan().sample
+        if isinstance(sample, Anchored):
+            self._learn_in_round(progress, sample)
+        elif self._rounds and (not progress.accepted or progress.gain > self._last_gain):
+            # The exact gradient contradicts the curvature, as it does at another bump.
+            self._change(self._round)
+        else:
+            super()._learn(progress)
+
+    def _learn_in_round(self, progress: Progress, sample: Anchored) -> None:
+        self._steps += 1
+        gained = (progress.value - sample.anchor.exact.value) / sample.weights.mean()
+        if progress.gain > _SAMPLE_ERROR * gained and self._steps < _MOST_STEPS:
+            return
+        if self._steps > _QUADRATIC_STEPS:
+            self._change(self._round)
+        else:
+            # BFGS on exact gradients now gains more in a pass than a round would.
+            self._last_gain, self._slow_steps = gained, 0
+            self._plan = Plan(self.population.full, sample)
