@@ -24,6 +24,8 @@ _SHARP, _SHARP_FOR_THE_SHARE = 2.0, 60
 _PROBED_UNITS, _PROBED_DRAWS = 128, 128
 # A round ends when this share of its gain is left, which is about the sample's own error.
 _SAMPLE_ERROR = 0.01
+# If all the draws confirm less than this share of a round's gain, the sample is doubled.
+_KEPT = 0.25
 # A round of this many steps shows that the log likelihood is nearly quadratic.
 _QUADRATIC_STEPS = 1
 _MOST_STEPS, _MOST_ROUNDS = 12, 12
@@ -47,14 +49,16 @@ class Focusing(Auto):
         super().__init__(population, rng, objective.cost, len(problem.model.names))
         self._objective, self._count = objective, count
         self._draws = WIDTH * round((_LEAST_DRAWS + np.sqrt(problem.number_of_draws)) / WIDTH)
+        fitting = _MOST_BYTES / (8 * len(population.full) * (len(problem.draws) + 1))
+        self._most_draws = min(fitting, _LARGEST_SHARE * problem.number_of_draws)
         self._rounds = self._steps = 0
+        #: The least that the last round must have reached on all the draws.
+        self._promise = -np.inf
 
     def _rounds_pay(self) -> bool:
-        full, problem = self.population.full, self._objective.problem
-        share = self._draws / problem.number_of_draws
-        size = 8 * self._draws * len(full) * (len(problem.draws) + 1)
-        if share > _LARGEST_SHARE or size > _MOST_BYTES:
+        if self._draws > self._most_draws:
             return False
+        full, share = self.population.full, self._draws / self.population.number_of_draws
         probe = replace(full[:: -(-len(full) // _PROBED_UNITS)], draws=_PROBED_DRAWS)
         self._count(probe, Need.GRADIENT)
         least = max(_SHARP, _SHARP_FOR_THE_SHARE * share)
@@ -65,13 +69,16 @@ class Focusing(Auto):
 
     def _round(self) -> Plan:
         self._rounds, self._steps = self._rounds + 1, 0
-        if self._rounds > _MOST_ROUNDS:
+        if self._rounds > _MOST_ROUNDS or self._draws > self._most_draws:
             return self.exact
         point, full = self._point, self.population.full
         exact, sample = posterior_sample(self._objective, point, full, self._draws)
         reduced = self._objective.evaluate(point, sample, Need.HESSIAN)
         self._count(full, Need.GRADIENT)
         self._count(sample, Need.HESSIAN)
+        if exact.value < self._promise:
+            self._draws *= 2
+        self._promise, self._last_gain = -np.inf, np.inf
         sample = Anchored(**vars(sample), anchor=Anchor(point, exact, reduced))
         return Plan(sample, sample)
 
@@ -87,10 +94,19 @@ class Focusing(Auto):
 
     def _learn_in_round(self, progress: Progress, sample: Anchored) -> None:
         self._steps += 1
-        gained = (progress.value - sample.anchor.exact.value) / sample.weights.mean()
-        if progress.gain > _SAMPLE_ERROR * gained and self._steps < _MOST_STEPS:
+        first, last_gain, self._last_gain = (
+            sample.anchor.exact.value,
+            self._last_gain,
+            progress.gain,
+        )
+        gained = (progress.value - first) / sample.weights.mean()
+        # Away from its anchor, a sample has bumps of its own, which must not be climbed.
+        is_at_a_bump = gained > 0 and (not progress.accepted or progress.gain > last_gain)
+        is_done = progress.gain <= _SAMPLE_ERROR * gained
+        if not (is_done or is_at_a_bump or self._steps >= _MOST_STEPS):
             return
         if self._steps > _QUADRATIC_STEPS:
+            self._promise = first + _KEPT * (progress.value - first)
             self._change(self._round)
         else:
             # BFGS on exact gradients now gains more in a pass than a round would.
