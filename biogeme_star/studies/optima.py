@@ -47,6 +47,9 @@ class Optima:
         is_regular, value = self.rank(self.best)
         return self.rank(optimum) > (is_regular, value + self._tie)
 
+    def are_tied(self, one: Optimum, other: Optimum) -> bool:
+        return one.status is other.status and abs(one.value - other.value) <= self._tie
+
     def add(self, optimum: Optimum) -> Optimum:
         """Returns the entry that counts it."""
         self.since_best += 1
@@ -54,7 +57,7 @@ class Optima:
             self.best, self.since_best = optimum, 0
         else:
             for known in (self.best, *self.found):
-                if known.status is optimum.status and abs(known.value - optimum.value) <= self._tie:
+                if self.are_tied(known, optimum):
                     known.starts += optimum.starts
                     return known
         self.found.append(optimum)

@@ -158,15 +158,31 @@ class _Race:
             is_rival = found.value > ranked[0].optimum.value - scout.error
             return found.value > anchor.optimum.value - margin and is_rival and not is_lost
 
+        followers = []
         for summit in ranked:
             known = (optimum for other, optimum in basins if self._is_same(summit, other))
             if (optimum := next(known, None)) is not None:
                 optimum.starts += 1
+                followers.append((summit, optimum))
             elif len(basins) <= effort.finalists and is_promising(summit.optimum):
                 basins.append((summit, self._finish_summit(summit)))
             else:
                 continue
             optima.dropped -= 1
+        if scout.has_few_draws and self._form.mixtures and self.best is not self._first:
+            finished = [summit for summit, _ in basins]
+            others = [summit for summit, optimum in followers if optimum is optima.best]
+            self._finish_other_bumps(finished, others, effort.finalists)
+
+    def _finish_other_bumps(self, finished: list[Summit], others: list[Summit], most: int) -> None:
+        """A basin has several tops on all the draws, and few draws cannot tell the highest."""
+        basin = self.optima.best
+        for summit in others:
+            is_new = not any(self.optima.are_tied(summit.optimum, f.optimum) for f in finished)
+            if is_new and len(finished) <= most:
+                finished.append(summit)
+                self._finish_summit(summit)
+                basin.starts -= 1
 
     def _is_same(self, summit: Summit, other: Summit) -> bool:
         distance = self._scout.weights @ (summit.values - other.values) ** 2
