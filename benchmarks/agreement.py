@@ -1,10 +1,11 @@
 """Estimate many seeded random models with STAR, and let an independent oracle judge them.
 
-Usage: python agreement.py [--count N] [--first N] [--stock]
+Usage: python agreement.py [--count N] [--first N] [--stock whole|optimiser]
 
 Every other model has hostile data: odd units, Unix times, "no path" codes, redundant variables
 or calendar years. The oracle sees its clean twin. Each result that STAR calls converged must be
 a maximum with the reported log likelihood, and its errors must be right within 0.5%.
+--stock also estimates with Biogeme: whole, or with its optimiser alone on STAR's derivatives.
 """
 
 import argparse
@@ -17,13 +18,19 @@ from itertools import product
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
+from biogeme.function_output import FunctionOutput
 from biogeme.results_processing import EstimationResults
 from cases.families import FAMILIES, random_model
 from cases.hostile import HOSTILITIES, STRUCTURES, Twins
 from oracle import Oracle
 
-from biogeme_star import StarNewton
+from biogeme_star import StarNewton, optima
+from biogeme_star.data.blocks import Sample
+from biogeme_star.host.specification import prepare
+from biogeme_star.kernels.base import Need
+from biogeme_star.kernels.engine.objective import EngineObjective
 
+_TIE = 1e-3
 # Seven, so that every family and hostility meets each.
 ALGORITHMS = [
     *[StarNewton()] * 4,
@@ -51,12 +58,39 @@ def faults(results: EstimationResults, clean: BIOGEME, twins: Twins | None = Non
     return Oracle(clean).faults(values, pressed, results.final_log_likelihood, errors)
 
 
-def gap_to_stock(results: EstimationResults, stock: BIOGEME) -> float:
+class _Derivatives:
+    """Stands in for Biogeme's evaluator, which takes up to a minute to compile a panel."""
+
+    def __init__(self, model: BIOGEME) -> None:
+        problem, self.model_elements = prepare(model, StarNewton()).problem, model.model_elements
+        self._objective = EngineObjective(problem, 1)
+        self._names, self._full = problem.model.names, Sample.from_weights(problem.weights)
+
+    def evaluate(self, the_betas: dict[str, float], **_: bool) -> FunctionOutput:
+        assert tuple(the_betas) == self._names
+        point, need = np.array(list(the_betas.values())), Need.HESSIAN | Need.BHHH
+        found = self._objective.evaluate(point, self._full, need)
+        return FunctionOutput(found.value, found.gradient, found.hessian, found.bhhh)
+
+
+def stock_value(stock: BIOGEME, kind: str) -> float:
     stock.use_flatten_database = stock.database.is_panel()
-    return results.final_log_likelihood - stock.quick_estimate().final_log_likelihood
+    if kind == 'optimiser':
+        stock._function_evaluator = _Derivatives(stock)
+    return stock.quick_estimate().final_log_likelihood
 
 
-def compare(number: int, against_stock: bool) -> tuple[str, str]:
+def beside_stock(results: EstimationResults, value: float) -> str:
+    """Nothing, unless STAR ends lower."""
+    if results.final_log_likelihood > value - _TIE:
+        return ''
+    others = optima(results).iloc[1:]
+    if (others['log_likelihood'] > value - _TIE).any():
+        return ', below stock and the run-away optimum that it mentions'
+    return ', BELOW STOCK'
+
+
+def compare(number: int, stock: str | None) -> tuple[str, str]:
     """The verdict on one model, and a line that describes it."""
     logging.getLogger('biogeme').setLevel(logging.ERROR)
     seed, is_hostile = divmod(number, 2)
@@ -78,8 +112,9 @@ def compare(number: int, against_stock: bool) -> tuple[str, str]:
     else:
         found = faults(results, clean, twins) + ['names'] * (unidentified != redundant)
         verdict, details = 'WRONG' if found else 'right', ', '.join(found)
-    if against_stock and (gap := gap_to_stock(results, clean)) < -1e-3:
-        verdict, details = f'{verdict}, below stock', f'{details} {gap:+.3f}'
+    if stock and (remark := beside_stock(results, value := stock_value(clean, stock))):
+        verdict += remark
+        details += f' {results.final_log_likelihood - value:+.3f}'
     return verdict, f'{number} {name}: {verdict}. {details}'
 
 
@@ -87,7 +122,7 @@ if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument('--count', type=int, default=2000)
     parser.add_argument('--first', type=int, default=0)
-    parser.add_argument('--stock', action='store_true', help='also estimate with stock Biogeme')
+    parser.add_argument('--stock', choices=['whole', 'optimiser'])
     options = parser.parse_args()
     verdicts: Counter[str] = Counter()
     # These models are small, so compiling them is most of the work.
@@ -95,7 +130,7 @@ if __name__ == '__main__':
     numbers = range(options.first, options.first + options.count)
     # Workers are replaced now and then, because JAX keeps all that it compiles.
     with multiprocessing.get_context('spawn').Pool(maxtasksperchild=250) as pool:
-        for outcome, line in pool.imap(partial(compare, against_stock=options.stock), numbers):
+        for outcome, line in pool.imap(partial(compare, stock=options.stock), numbers):
             verdicts[outcome] += 1
             if outcome != 'right':
                 print(line, flush=True)
