@@ -63,3 +63,17 @@ def test_a_polynomial_in_calendar_years_keeps_its_errors_in_a_file(degree, bound
     assert_allclose(errors(found)[same], errors(expected)[same], rtol=5e-3)
     for copy in (EstimationResults.from_yaml_file('model.yaml'), pickle.loads(pickle.dumps(found))):
         assert_allclose(errors(copy), errors(found), rtol=1e-9)
+
+
+def test_a_search_that_creeps_along_calendar_years_is_no_divergence():
+    twins = Twins('panel', 'calendar', 815, 400)
+    assert_right(twins, star(twins.model(), starts=1))
+
+
+@pytest.mark.parametrize('starts', [1, 'auto'])
+@pytest.mark.parametrize('seed', [550, 780])
+def test_the_share_of_classes_that_coincide_is_not_identified(seed, starts):
+    results = star(Twins('latent_class_panel', 'collinear', seed, 400).model(), starts=starts)
+    values = results.get_beta_values()
+    assert values['b_cost1'] == pytest.approx(values['b_cost3'], abs=1e-2)
+    assert named(results, 'Parameters not identified') >= {'class_asc', 'b_wait', 'b_twin'}

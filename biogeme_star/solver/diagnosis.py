@@ -6,6 +6,7 @@ fades faster than the curvature. An evaluation further on then tells the cases a
 here depends on a variable's units.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,8 @@ _ROUNDINGS, _FLAT = 1e3, 1e-3
 _INVOLVED = 1e-4
 # A parameter diverges if this share of its variance lies along faded directions.
 _MOSTLY = 0.5
+# A parameter this close to 0, in its own errors, is probed. A regular one costs one evaluation.
+_FAINT = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Diagnosis:
     diverging: Mask
     #: Those of the unidentified that have no effect at all, even alone.
     inert: Mask
+    #: Those that lie on a plateau, whatever the coordinates.
+    flat: Mask
 
 
 def _ridges(curvature: Floats, score_variance: Floats, precision: float) -> Floats:
@@ -49,6 +54,21 @@ def _clusters(projector: Floats) -> list[Mask]:
     count, labels = connected_components(np.abs(projector) > _INVOLVED)
     on_a_ridge = projector.diagonal() > _INVOLVED
     return [members for label in range(count) if (members := (labels == label) & on_a_ridge).any()]
+
+
+def _flat(point: Floats, errors: Floats, decreases: Callable[[Floats], bool]) -> Mask:
+    """The parameters whose faint curvature is that of a plateau. Infinite errors are left out.
+
+    The shares of classes that coincide are such: the least gap between the classes curves them.
+    """
+    flat = np.zeros(len(point), dtype=bool)
+    t_values = np.where(np.isfinite(errors), np.abs(point) / errors, np.inf)
+    for k in np.argsort(t_values):
+        step = np.where(np.arange(len(point)) == k, errors, 0)
+        if t_values[k] > _FAINT or decreases(step) or decreases(-step):
+            break
+        flat[k] = True
+    return flat
 
 
 def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis:
@@ -108,4 +128,7 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
         if runaways.any() and reached[suspects].all() and not decreases(onwards):
             diverging |= runaways
             break
-    return Diagnosis(unidentified, diverging & ~unidentified & ~on_a_bound, inert)
+    diverging &= ~unidentified & ~on_a_bound
+    errors = np.sqrt(mean_weight / np.abs(unscaled.diagonal()))
+    flat = _flat(point, np.where(unidentified | diverging | on_a_bound, np.inf, errors), decreases)
+    return Diagnosis(unidentified | flat, diverging, inert, flat)

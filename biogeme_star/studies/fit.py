@@ -182,7 +182,8 @@ class Estimator:
         evaluator = Evaluator(objective, population, (model.lower, model.upper), problem.magnitudes)
         search = Search(evaluator, self._schedule(population, evaluator), settings, observer)
         solution, initial_value = self._searched(evaluator, search, start, is_refit, initial_value)
-        outcome = without_collinearity(Outcome.of(evaluator, solution), population, settings)
+        plain = Outcome.of(evaluator, solution)
+        outcome = without_collinearity(plain, population, settings)
 
         solution, diagnosis = outcome.solution, outcome.diagnosis
         if self.options.settings.second_derivatives == 'never':
@@ -197,7 +198,7 @@ class Estimator:
             solution = replace(
                 solution, point=rebased.basis @ solution.point, evaluation=evaluation
             )
-            unidentified = rebased.support @ unidentified
+            unidentified = rebased.support @ unidentified | plain.diagnosis.flat
         return Fit(
             solution=solution,
             information=information,

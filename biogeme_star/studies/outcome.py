@@ -27,7 +27,7 @@ class Outcome:
     @classmethod
     def of(cls, evaluator: Evaluator, solution: Solution) -> 'Outcome':
         nothing = np.zeros_like(solution.diverging)
-        diagnosis = Diagnosis(nothing, solution.diverging, nothing)
+        diagnosis = Diagnosis(nothing, solution.diverging, nothing, nothing)
         if solution.status in _AT_REST:
             diagnosis = diagnose(evaluator, solution.point, solution.evaluation)
         if diagnosis.diverging.any():
@@ -39,7 +39,9 @@ def without_collinearity(outcome: Outcome, population: Population, settings: Set
     """The outcome or, if some variables are nearly collinear, one with all its digits."""
     objective, solution, full = outcome.objective, outcome.solution, population.full
     model, point, bhhh = objective.problem.model, solution.point, solution.evaluation.bhhh
-    if solution.status not in _AT_REST or bhhh is None:
+    # A search that creeps along such variables looks like one that diverges.
+    is_diverging = solution.status is Status.DIVERGING
+    if not (solution.status in _AT_REST or is_diverging) or bhhh is None:
         return outcome
     inside = (model.lower < point) & (point < model.upper) & ~outcome.diagnosis.inert
     directions = weak_directions(objective, point, full, bhhh, inside)
@@ -60,7 +62,8 @@ def without_collinearity(outcome: Outcome, population: Population, settings: Set
         return replace(outcome, solution=replace(solution, status=Status.INTERRUPTED))
     found = rebased.basis @ better.solution.point
     within = ((model.lower <= found) & (found <= model.upper)).all()
-    if better.solution.status is not Status.CONVERGED or not within:
+    is_plateau = is_diverging and better.diagnosis.unidentified[mixed].any()
+    if better.solution.status is not Status.CONVERGED or not within or is_plateau:
         return outcome
     epochs = solution.epochs + evaluator.epochs
     whole = replace(better.solution, iterations=solution.iterations, epochs=epochs)
