@@ -29,6 +29,7 @@ from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
 from biogeme_star.kernels.base import Need
 from biogeme_star.kernels.engine.objective import EngineObjective
+from biogeme_star.studies.labels import Labels
 
 _TIE = 1e-3
 # Seven, so that every family and hostility meets each.
@@ -73,20 +74,27 @@ class _Derivatives:
         return FunctionOutput(found.value, found.gradient, found.hessian, found.bhhh)
 
 
-def stock_value(stock: BIOGEME, kind: str) -> float:
-    stock.use_flatten_database = stock.database.is_panel()
-    if kind == 'optimiser':
-        stock._function_evaluator = _Derivatives(stock)
-    return stock.quick_estimate().final_log_likelihood
+def _with_signs_of(reference: EstimationResults, values: dict[str, float], model: BIOGEME) -> float:
+    """The log likelihood of the mirror image whose standard deviations have those signs."""
+    estimator, theirs = prepare(model, StarNewton()), np.array(reference.beta_values)
+    ours = np.array([values[name] for name in reference.beta_names])
+    mirrored = Labels(estimator.problem).with_signs_of(theirs, ours, np.ones(len(ours)))
+    return -np.inf if mirrored is ours else estimator.fit(mirrored, is_refit=True).value
 
 
-def beside_stock(results: EstimationResults, value: float) -> str:
+def beside_stock(results: EstimationResults, clean: BIOGEME, twins: Twins | None, kind: str) -> str:
     """Nothing, unless STAR ends lower."""
-    if results.final_log_likelihood > value - _TIE:
+    clean.use_flatten_database = clean.database.is_panel()
+    if kind == 'optimiser':
+        clean._function_evaluator = _Derivatives(clean)
+    stock, values = clean.quick_estimate(), results.get_beta_values()
+    least = stock.final_log_likelihood - _TIE
+    if results.final_log_likelihood > least:
         return ''
-    others = optima(results).iloc[1:]
-    if (others['log_likelihood'] > value - _TIE).any():
+    if (optima(results)['log_likelihood'] > least).any():
         return ', below stock and the run-away optimum that it mentions'
+    if _with_signs_of(stock, twins.clean_estimates(values) if twins else values, clean) > least:
+        return ', below stock by the signs of standard deviations'
     return ', BELOW STOCK'
 
 
@@ -112,9 +120,8 @@ def compare(number: int, stock: str | None) -> tuple[str, str]:
     else:
         found = faults(results, clean, twins) + ['names'] * (unidentified != redundant)
         verdict, details = 'WRONG' if found else 'right', ', '.join(found)
-    if stock and (remark := beside_stock(results, value := stock_value(clean, stock))):
-        verdict += remark
-        details += f' {results.final_log_likelihood - value:+.3f}'
+    if stock:
+        verdict += beside_stock(results, clean, twins, stock)
     return verdict, f'{number} {name}: {verdict}. {details}'
 
 

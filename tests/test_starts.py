@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 
 from biogeme_star import OptionError, StarNewton, history, optima, star_newton
 from biogeme_star.solver.records import Status
+from biogeme_star.studies.candidates import Candidates
 from biogeme_star.studies.fit import Estimator
 from biogeme_star.studies.optima import Optima, Optimum
 from biogeme_star.studies.scouting import Scout
@@ -51,6 +52,23 @@ def test_a_product_of_parameters_finds_the_other_sign(seed):
 @pytest.mark.parametrize('seed', [2, 3, 6, 7])
 def test_panels_reach_the_best_of_200_independent_starts(seed):
     assert star(latent_class_panel(seed).model()).final_log_likelihood > REFERENCE[seed] - 0.01
+
+
+@pytest.mark.parametrize(('seed', 'rows'), [(335, 400), (760, 400), (896, 700), (913, 400)])
+def test_a_latent_variables_effect_is_tried_with_both_signs(seed, rows):
+    single = star(random_model('hybrid', seed, rows), starts=1)
+    searched = star(random_model('hybrid', seed, rows))
+    assert searched.final_log_likelihood > single.final_log_likelihood + 0.2
+    assert searched.get_beta_values()['s_time'] < 0 < single.get_beta_values()['s_time']
+
+
+def test_a_class_of_a_few_outliers_is_found_from_lopsided_shares(monkeypatch):
+    found = star(random_model('latent_class', 755, 400))
+    assert found.algorithm_has_converged
+    assert abs(found.get_beta_values()['class_asc']) > 2
+    monkeypatch.setattr(Candidates, 'lopsided', Candidates.next)
+    even = star(random_model('latent_class', 755, 400))
+    assert found.final_log_likelihood > even.final_log_likelihood + 0.4
 
 
 def test_the_number_of_workers_changes_nothing():

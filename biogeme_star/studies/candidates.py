@@ -3,15 +3,19 @@
 from collections import defaultdict
 
 import numpy as np
+from scipy.special import expit
 
 from biogeme_star.arrays import Floats
 from biogeme_star.graph.landscape import Landscape
 from biogeme_star.studies.fit import Estimator
+from biogeme_star.studies.labels import Labels
 
 # Ranges of random changes, as multiples of a typical one. Tuned by benchmarks/starts.py.
 _SPREAD, _SPLIT = (0.5, 2.0), (0.2, 0.8)
 # A random point in a bounded range keeps this share of it clear at both ends.
 _CLEAR = 0.1
+# The log odds against a small class: it has a share of 2%.
+_SMALL_ODDS = 4.0
 
 
 class Candidates:
@@ -24,7 +28,13 @@ class Candidates:
         self._start, self._rng = start, np.random.default_rng([estimator.options.seed or 0, 1])
         self._shares, self._factors = estimator.among(form.shares), estimator.among(form.factors)
         roles = estimator.roles
-        self._loadings = np.any([np.zeros_like(roles.shapes), *roles.loadings], axis=0)
+        loadings, signless = (
+            np.any([np.zeros_like(roles.shapes), *groups], axis=0)
+            for groups in (roles.loadings, Labels(estimator.problem).sign_groups)
+        )
+        # The sign of a latent variable's effect, unlike that of a deviation, is for the data.
+        self._loadings = loadings & (signless | ~self._factors)
+        self._magnitudes = estimator.problem.magnitudes
         self._factors &= ~(self._loadings | roles.shapes)
         self._mixtures = [
             [{role: model.names.index(name) for role, name in own.items()} for own in classes]
@@ -52,6 +62,20 @@ class Candidates:
         sizes = np.where(self._start == 0, np.abs(point), np.abs(self._start))
         point = np.where(self._loadings, np.where(self._start < 0, -sizes, sizes), point)
         return self._within_bounds(point)
+
+    def lopsided(self, best: Floats) -> Floats:
+        """A class that starts small finds a few outliers, which equal classes seldom do."""
+        model, point = self._model, self.next(best)
+        is_bounded = np.isfinite(model.upper - model.lower)
+        movable = np.flatnonzero(self._shares & (is_bounded | (self._magnitudes > 0)))
+        if not movable.size:
+            return point
+        k, sign = self._rng.choice(movable), (-1) ** self._count
+        if self._magnitudes[k] > 0 and not is_bounded[k]:
+            point[k] += sign * _SMALL_ODDS / self._magnitudes[k]
+        else:
+            point[k] = model.lower[k] + (model.upper - model.lower)[k] * expit(sign * _SMALL_ODDS)
+        return point.clip(model.lower, model.upper)
 
     def _within_bounds(self, point: Floats) -> Floats:
         lower, upper = self._model.lower, self._model.upper

@@ -67,6 +67,7 @@ class Scout:
             settings, tolerance=max(settings.tolerance, _TOLERANCE), max_iterations=steps
         )
         self.weights, self.has_few_draws = sample.weights, bool(sample.draws)
+        self._left_out = 1 - len(sample) / units
         self.has_all_rows = len(sample) == units
         self.is_exact = self.has_all_rows and not self.has_few_draws
         self._share = len(sample) / units * objective.draws(sample) / whole.number_of_draws
@@ -84,6 +85,11 @@ class Scout:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._prepare()
+
+    def error_of_difference(self, one: Summit, other: Summit) -> float:
+        """The standard error that the choice of rows gives the gap between two summits."""
+        gaps = one.values - other.values
+        return float(np.linalg.norm(self.weights * (gaps - gaps.mean())) * np.sqrt(self._left_out))
 
     def typical_changes(self, point: Floats) -> Floats:
         bhhh = self._objective().evaluate(point, Sample.from_weights(self.weights), Need.BHHH).bhhh

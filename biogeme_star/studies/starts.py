@@ -1,7 +1,7 @@
 """Search for the best optimum: scout from many starts, and finish the promising ones."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,6 +26,8 @@ _STEP_WORK, _FIXED_WORK = 4e6, 5e8
 # On a sample, two starts reached one optimum if their units' log likelihoods differ by less
 # than this many sampling errors, in sum of squares.
 _SAME_BASIN = 4
+# A summit this many standard errors below another on the sample is lower on all the rows too.
+_STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True)
@@ -105,8 +107,8 @@ class _Race:
         )
         summits: list[Summit | None] = []
         with progress_bar('Starts') as bar:
-            for count in self._batches(effort, seen, budget):
-                starts = [candidates.next(seen.best.point) for _ in range(count)]
+            for count, propose in self._batches(effort, seen, budget, candidates):
+                starts = [propose(seen.best.point) for _ in range(count)]
                 found = run_jobs(Scout.climb, scout, starts, estimator.options.workers, bar)
                 for _, summit in sorted(found, key=lambda job: job[0]):
                     summits.append(summit)
@@ -119,17 +121,22 @@ class _Race:
                         self._work += self._counted(summit.epochs, len(summit.steps))
         return anchor, summits
 
-    def _batches(self, effort: _Effort, seen: Optima, budget: float) -> Iterator[int]:
+    def _batches(
+        self, effort: _Effort, seen: Optima, budget: float, candidates: Candidates
+    ) -> Iterator[tuple[int, Callable[[Floats], Floats]]]:
+        """How many starts to run next, and what proposes them."""
         if self._wanted is not None:
             while (left := self._wanted + 1 - self.optima.starts) > 0:
-                yield min(left, 4 * effort.batch)
+                yield min(left, 4 * effort.batch), candidates.next
             return
-        while True:
-            yield effort.batch
+        while self._work <= budget:
+            yield effort.batch, candidates.next
             # On a sample, the simulated likelihood has too many bumps for one to recur.
             is_found = seen.best.starts >= effort.finds or self._scout.has_few_draws
-            if self._work > budget or (is_found and seen.since_best >= effort.patience):
-                return
+            if is_found and seen.since_best >= effort.patience:
+                break
+        if self._form.mixtures:
+            yield effort.batch, candidates.lopsided
 
     def _finish_the_promising(
         self, anchor: Summit | None, summits: list[Summit | None], effort: _Effort
@@ -149,12 +156,14 @@ class _Race:
         # Each basin on the sample, and the optimum of all the data that it stands for.
         basins = [] if anchor is None else [(anchor, optima.best)]
 
-        def is_promising(found: Optimum) -> bool:
+        def is_promising(summit: Summit) -> bool:
+            found = summit.optimum
             if anchor is None or not self.best.converged:
                 return True
             # On fewer rows, a parameter may run away for want of the few that hold it.
             is_lost = scout.has_all_rows and not optima.is_regular(found)
-            margin = scout.error * bool(self._form.mixtures)
+            by_chance = _STANDARD_ERRORS * scout.error_of_difference(summit, anchor)
+            margin = scout.error if self._form.mixtures else by_chance
             is_rival = found.value > ranked[0].optimum.value - scout.error
             return found.value > anchor.optimum.value - margin and is_rival and not is_lost
 
@@ -164,7 +173,7 @@ class _Race:
             if (optimum := next(known, None)) is not None:
                 optimum.starts += 1
                 followers.append((summit, optimum))
-            elif len(basins) <= effort.finalists and is_promising(summit.optimum):
+            elif len(basins) <= effort.finalists and is_promising(summit):
                 basins.append((summit, self._finish_summit(summit)))
             else:
                 continue
