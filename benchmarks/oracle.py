@@ -141,7 +141,7 @@ class Oracle:
             return self.by_unit(dict(zip(values, point + step, strict=True))) - here
 
         slopes = np.array([np.std(moved(step)) * 1e6 for step in 1e-6 * np.eye(len(point))])
-        steps = np.diag(np.minimum(2e-4 / slopes, 1e-3))
+        steps = np.diag(np.minimum(2e-4 / slopes, 1e-3 * np.maximum(np.abs(point), 1)))
         above, below = (np.array([moved(sign * step) for step in steps]) for sign in (1, -1))
         seconds = np.diag((above + below) @ self.weights)
         for i, j in combinations(range(len(point)), 2):
@@ -164,6 +164,8 @@ class Oracle:
         scores, hessian = self.derivatives(values)
         free = np.array([name not in pressed for name in values])
         sizes = np.sqrt(np.abs(hessian.diagonal()[free]))
+        if not (sizes > 0).all():
+            return [*faults, 'no curvature']
         curvatures, directions = np.linalg.eigh(
             -hessian[np.ix_(free, free)] / np.outer(sizes, sizes)
         )
