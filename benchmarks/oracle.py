@@ -88,7 +88,11 @@ class _Evaluation:
         return np.log(cdf(cuts[rank + 1] - self(e.eta)) - cdf(cuts[rank] - self(e.eta)))
 
     def _choice(self, e: Any, kind: str) -> Any:
-        odds = {j: np.exp(self(v)) * (self(e.av[j]) if e.av else 1) for j, v in e.util.items()}
+        offered = {
+            j: np.where(self(e.av[j]) if e.av else 1, self(v), -np.inf) for j, v in e.util.items()
+        }
+        highest = reduce(np.maximum, offered.values())
+        odds = {j: np.exp(v - highest) for j, v in offered.items()}
         if kind != 'LogLogit':
             plain, odds = odds, dict.fromkeys(odds, 0)
             for rank, mu in enumerate(map(self, e.nest_parameters)):
@@ -141,7 +145,7 @@ class Oracle:
             return self.by_unit(dict(zip(values, point + step, strict=True))) - here
 
         slopes = np.array([np.std(moved(step)) * 1e6 for step in 1e-6 * np.eye(len(point))])
-        steps = np.diag(np.minimum(2e-4 / slopes, 1e-3 * np.maximum(np.abs(point), 1)))
+        steps = np.diag(np.minimum(2e-4 / slopes, np.maximum(1e-3, 1e-4 * np.abs(point))))
         above, below = (np.array([moved(sign * step) for step in steps]) for sign in (1, -1))
         seconds = np.diag((above + below) @ self.weights)
         for i, j in combinations(range(len(point)), 2):
@@ -159,7 +163,7 @@ class Oracle:
     ) -> list[str]:
         """What is wrong with an alleged maximum. The parameters ``pressed`` are on a bound."""
         faults, scale = [], self.weights.mean()
-        if abs(self.by_unit(values) @ self.weights - log_likelihood) > 1e-5 * scale:
+        if not abs(self.by_unit(values) @ self.weights - log_likelihood) < 1e-5 * scale:
             faults.append('log likelihood')
         scores, hessian = self.derivatives(values)
         free = np.array([name not in pressed for name in values])
