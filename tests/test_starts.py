@@ -71,6 +71,26 @@ def test_a_class_of_a_few_outliers_is_found_from_lopsided_shares(monkeypatch):
     assert found.final_log_likelihood > even.final_log_likelihood + 0.4
 
 
+def test_several_scouts_of_a_better_basin_are_finished_if_they_had_few_draws(calls, monkeypatch):
+    def build():
+        return random_model('mixed_latent_class_panel', 2, 400, number_of_draws=200)
+
+    def onto_bumps_of_the_best(scout, start):
+        if np.array_equal(start, first.beta_values):
+            return climb(scout, start)
+        summit = climb(scout, np.array(best.beta_values))
+        summit.optimum.value += 0.1 * abs(np.sin(start.sum()))
+        return summit
+
+    first, best, climb = star(build(), starts=1), star(build(), starts=13), Scout.climb
+    monkeypatch.setattr(Scout, 'climb', onto_bumps_of_the_best)
+    fits = calls(Estimator, 'fit')
+    results = star(build(), starts=13)
+    assert len(fits) == 1 + 3
+    assert results.final_log_likelihood > first.final_log_likelihood + 0.01
+    assert results.optimization_messages['Starts'] == '13 run, 12 reached the best'
+
+
 def test_the_number_of_workers_changes_nothing():
     one, three = (star(latent_class_panel(2).model(number_of_jobs=jobs)) for jobs in (1, 3))
     pd.testing.assert_frame_equal(optima(one), optima(three), check_exact=True)
