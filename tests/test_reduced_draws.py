@@ -5,7 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from biogeme.draws import RandomNumberGeneratorTuple
-from biogeme.expressions import BinaryMin, Draws, MonteCarlo, exp, log
+from biogeme.expressions import (
+    Beta,
+    BinaryMin,
+    Draws,
+    IntegrateNormal,
+    MonteCarlo,
+    RandomVariable,
+    exp,
+    log,
+)
 from cases.families import beta, logit, trajectory, trips, utilities
 from helpers import assert_same_optimum, evaluate, logit_model, objective_of, star
 from numpy.testing import assert_allclose
@@ -197,6 +206,21 @@ def test_rounds_do_not_depend_on_the_threads_and_can_be_cut_short():
     cut = star(sharp_panel('normal', max_iterations=int(last)))
     assert not cut.algorithm_has_converged
     assert_on_all_draws(cut, sharp_panel('normal'))
+
+
+def test_draws_that_the_likelihood_does_not_use_are_left_alone():
+    def estimated(unused, random, integral):
+        time = beta('b_time') + beta('s_time', 1) * random
+        formula = log(integral(trajectory(utilities(time, beta('b_cost') + unused))))
+        return star(logit_model(trips(900, spread=3), formula, panel=True, number_of_draws=DRAWS))
+
+    fixed = Beta('s_cost', 0, None, None, 1) * Draws('eta', 'NORMAL_HALTON3')
+    simulated = Draws('xi', 'NORMAL_HALTON2'), MonteCarlo
+    integrated = RandomVariable('omega'), lambda integrand: IntegrateNormal(integrand, 'omega')
+    for kind, points in ((simulated, 64), (integrated, 1)):
+        found = estimated(fixed, *kind)
+        assert history(found)['draws'].iloc[0] == points
+        assert found.beta_values == estimated(0, *kind).beta_values
 
 
 def sobol(types, seed=1):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from biogeme_star import graph
 from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats, Mask
 from biogeme_star.data.blocks import Sample
@@ -89,7 +90,10 @@ class Estimator:
     """Builds and compiles its objective once, on first use, however many fits follow."""
 
     def __init__(self, problem: Problem, options: Options) -> None:
-        self.problem, self.options = problem, options
+        # Biogeme also makes draws for other formulas, and for a deviation that is fixed at 0.
+        used = {node.payload for node in graph.find([problem.model.log_likelihood], 'draw')}
+        draws = {name: source for name, source in problem.draws.items() if name in used}
+        self.problem, self.options = replace(problem, draws=draws), options
         self._lock = threading.Lock()
         self._selection: Selection | None = None
         self._ladders: dict[Objective, Ladder] = {}
