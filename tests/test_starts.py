@@ -62,6 +62,19 @@ def test_a_latent_variables_effect_is_tried_with_both_signs(seed, rows):
     assert searched.get_beta_values()['s_time'] < 0 < single.get_beta_values()['s_time']
 
 
+def test_a_lower_scout_that_never_came_to_rest_is_not_finished(calls, monkeypatch):
+    def restless(scout, start):
+        summit = climb(scout, start)
+        if start[3] < 0:
+            summit.optimum.status = Status.MAX_ITERATIONS
+        return summit
+
+    climb, fits = Scout.climb, calls(Estimator, 'fit')
+    monkeypatch.setattr(Scout, 'climb', restless)
+    assert star(random_model('hybrid', 896, 700)).get_beta_values()['s_time'] > 0
+    assert len(fits) == 1
+
+
 def test_a_class_of_a_few_outliers_is_found_from_lopsided_shares(monkeypatch):
     found = star(random_model('latent_class', 755, 400))
     assert found.algorithm_has_converged

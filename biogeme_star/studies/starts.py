@@ -163,7 +163,7 @@ class _Race:
             # On fewer rows, a parameter may run away for want of the few that hold it.
             is_lost = scout.has_all_rows and not optima.is_regular(found)
             by_chance = _STANDARD_ERRORS * scout.error_of_difference(summit, anchor)
-            margin = scout.error if self._form.mixtures else by_chance
+            margin = scout.error if self._form.mixtures else by_chance * optima.is_regular(found)
             is_rival = found.value > ranked[0].optimum.value - scout.error
             return found.value > anchor.optimum.value - margin and is_rival and not is_lost
 
