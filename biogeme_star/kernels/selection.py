@@ -7,6 +7,7 @@ from biogeme_star.data.problem import Problem
 from biogeme_star.errors import NotApplicable
 from biogeme_star.kernels.base import Objective
 from biogeme_star.kernels.check import SpotCheck
+from biogeme_star.kernels.engine.inputs import start_compiling
 from biogeme_star.kernels.engine.objective import EngineObjective
 from biogeme_star.kernels.general import GeneralObjective
 from biogeme_star.kernels.logit import LogitObjective, is_linear_logit
@@ -26,9 +27,11 @@ class Selection:
         if not shortcuts:
             self._use_general("evaluator='biogeme' was asked for")
             return
-        # Started first, so that it compiles while the fast path is built and used.
-        self._check = SpotCheck(problem, threads)
         kind = LogitObjective if is_linear_logit(problem) else EngineObjective
+        # The engine compiles while the check is traced, and the check while the rest is built.
+        if kind is EngineObjective:
+            start_compiling(threads)
+        self._check = SpotCheck(problem, threads)
         try:
             self.objective = kind(problem, threads)
         except NotApplicable as obstacle:
