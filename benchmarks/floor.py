@@ -19,7 +19,7 @@ from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
 from biogeme_star.kernels.base import Need
 from biogeme_star.kernels.engine.circuit import BY_DRAW, BY_ROW
-from biogeme_star.kernels.engine.instructions import INSTRUCTION_FIELDS, NUMBERS
+from biogeme_star.kernels.engine.instructions import FIELDS, NUMBERS
 from biogeme_star.kernels.engine.machine_code import DOUBLES, Emitter, Routine
 from biogeme_star.kernels.engine.vector_math import WIDTH
 
@@ -49,9 +49,11 @@ def print_model(name: str) -> None:
     for level, begin, end in tape.stages[tape.stages[:, 0] > 0]:
         count = problem.table.rows if level & BY_ROW else problem.table.units
         count *= problem.number_of_draws if level & BY_DRAW else 1
-        code = tape.code[begin // INSTRUCTION_FIELDS : end // INSTRUCTION_FIELDS, 0]
-        for instruction, function in FUNCTIONS.items():
-            floor += count * (code == NUMBERS[instruction]).sum() * seconds_for_one(function)
+        while begin < end:
+            _, number, length = tape.code[begin // FIELDS]
+            if function := FUNCTIONS.get(list(NUMBERS)[number]):
+                floor += count * seconds_for_one(function)
+            begin += length
     arguments = problem.model.initial, Sample.from_weights(problem.weights)
     passes = [
         min(timeit.repeat(partial(objective.evaluate, *arguments, need), number=1, repeat=5))

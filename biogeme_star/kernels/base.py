@@ -114,6 +114,10 @@ def _evaluation(theta: Floats, need: Need, objective: Objective, block: Sample) 
     return objective.evaluate_block(theta, block, need)
 
 
+def _value(theta: Floats, objective: Objective, block: Sample) -> float:
+    return objective.block_value(theta, block)
+
+
 def _values(theta: Floats, objective: Objective, block: Sample) -> list[Floats]:
     return [objective.block_scores(theta, block)[0]]
 
@@ -138,6 +142,9 @@ class Objective(Kernel):
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         """Each unit's unweighted log likelihood, and its gradient as a column."""
 
+    def block_value(self, theta: Floats, block: Sample) -> float:
+        return self.evaluate_block(theta, block, Need.GRADIENT).value
+
     def draws(self, sample: Sample) -> int:
         return sample.draws or self.problem.number_of_draws
 
@@ -157,6 +164,11 @@ class Objective(Kernel):
             total = self.total(partial(_evaluation, theta, need), sample, need)
             hessian = None if total.hessian is None else (total.hessian + total.hessian.T) / 2
         return Evaluation(float(total.value), total.gradient, hessian, total.bhhh)
+
+    def value(self, theta: Floats, sample: Sample) -> float:
+        """Without derivatives, where that saves work."""
+        with np.errstate(all='ignore'):
+            return float(self.total(partial(_value, theta), sample))
 
     def values(self, theta: Floats, sample: Sample) -> Floats:
         """The unweighted log likelihood of each unit of the sample."""

@@ -159,4 +159,5 @@ class Matched(Objective):
             coarse, fine = (self._on(self._rung - k, point).value for k in (1, 0))
             if abs(coarse - fine) <= np.sqrt(self.precision) * abs(fine):
                 return fine
-        return self._on(len(self._ladder.sizes), point).value
+        self.epochs += 1
+        return self._original.value(point, self._full)

@@ -54,6 +54,9 @@ def partials(c: Circuit, value: Value, depends: int) -> list[tuple[Value, Value]
     elif op == 'where':
         taken = c.where(args[0], c.one, c.zero)
         pairs = [(args[1], taken), (args[2], c.where(args[0], c.zero, c.one))]
+    elif op in ('minimum', 'maximum'):
+        a, b = args if op == 'minimum' else args[::-1]
+        pairs = zip(args, (c.apply('step', a, b), c.apply('step', b, a)), strict=True)
     elif op == 'power':
         base, power = args
         for_base = c.multiply(power, _lowered(c, base, power, 1))

@@ -69,10 +69,18 @@ class Derivatives:
     def _adjoints(self) -> dict[Value, Value]:
         c, adjoints = self._circuit, {}
         terms = defaultdict(list, {self._root: [c.one]})
+        # A random coefficient's terms from all the alternatives share one sum over the rows.
+        by_point: dict[Value, list[Value]] = defaultdict(list)
         for value in self._backwards:
+            if value in by_point:
+                terms[value].append(c.sum_rows(c.add(by_point.pop(value))))
             adjoint = adjoints[value] = c.add(terms.pop(value, []))
             for arg, slope in partials(c, value, PARAMETERS):
-                terms[arg].append(self._passed_down(c.multiply(adjoint, slope), value, arg))
+                term = c.multiply(adjoint, slope)
+                if (self._domain(value), self._domain(arg)) == (POINT, DRAW):
+                    by_point[arg].append(term)
+                else:
+                    terms[arg].append(self._passed_down(term, value, arg))
         return adjoints
 
     @cached_property

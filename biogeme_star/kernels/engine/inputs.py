@@ -26,7 +26,7 @@ _NANOSECONDS, _DESIGN_NANOSECONDS = 0.2, 2.0
 # A block of this many additions takes some milliseconds, so that threads finish together.
 _MOST_BLOCK_EFFORT = 6e7
 # Python's own work for a block grows with the tape, so a longer one gets larger blocks.
-_USUAL_INSTRUCTIONS = 1500
+_USUAL_LINES = 6000
 _LEAST_BLOCK_ROWS = 512
 
 
@@ -94,7 +94,7 @@ class Inputs:
         by_unit = tape.slots[Space.UNIT] * table.units / table.rows
         cells = len(self.design.columns) + tape.slots[Space.ROW] + by_unit
         rows = max(rows_in_block(cells), _LEAST_BLOCK_ROWS)
-        effort = _MOST_BLOCK_EFFORT * max(1, len(tape.code) / _USUAL_INSTRUCTIONS)
+        effort = _MOST_BLOCK_EFFORT * max(1, len(tape.code) / _USUAL_LINES)
         busy = int(effort / (self._effort(tape, sample.draws) or 1))
         return max(1, min(rows, rows_in_block(draws), max(busy, 0 if draws else _LEAST_BLOCK_ROWS)))
 

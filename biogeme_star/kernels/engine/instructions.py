@@ -25,10 +25,21 @@ class Space(IntEnum):
     DRAWS = 5
 
 
-# An instruction is its number and four operands, the result first. An operand is an offset in
-# the workspace, a space, and whether it is a vector. If not, one number serves every lane.
-OPERANDS, OPERAND_FIELDS = 4, 3
-INSTRUCTION_FIELDS = 1 + OPERANDS * OPERAND_FIELDS
+class Kind(IntEnum):
+    #: One number serves every lane.
+    SCALAR = 0
+    VECTOR = 1
+    #: A vector that counts as 0 in a unit's first row.
+    RUNNING_SUM = 2
+
+
+#: An instruction is a line with 0, its number and its length in fields, and then a line for each
+#: operand, the result first: an offset in the workspace, a space and a kind.
+FIELDS = 3
+#: The most terms that one instruction adds up: scalar × vector, and vector × vector.
+MOST_TERMS = {'linear': 4, 'products': 2}
+#: The sums over draws in 'dots_draws'. Each has its result and two vectors.
+DOTS = 4
 
 
 def _indicator(operator: str) -> Callable[..., Any]:
@@ -38,9 +49,7 @@ def _indicator(operator: str) -> Callable[..., Any]:
 #: By name, the number of arguments and the function that emits the vector code.
 ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
     'copy': (1, lambda m, a: a),
-    'add': (2, VectorMath.add),
     'multiply': (2, VectorMath.multiply_add),
-    'multiply_add': (3, VectorMath.multiply_add),
     'reciprocal': (1, lambda m, a: m.divide(1, a)),
     'exp_below': (2, lambda m, a, b: m.exp(m.subtract(a, b))),
     'log': (1, VectorMath.log),
@@ -52,9 +61,20 @@ ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
     'less': (2, _indicator('<')),
     'less_equal': (2, _indicator('<=')),
     'equal': (2, _indicator('==')),
+    # The slope of the lesser of two. At a tie each side counts half, as in JAX.
+    'step': (2, lambda m, a, b: m.where(m.test(a, '==', b), 0.5, _indicator('<')(m, a, b))),
+    'minimum': (2, lambda m, a, b: m.where(m.is_nan(a), a, m.minimum(a, b))),
+    'maximum': (2, lambda m, a, b: m.where(m.is_nan(a), a, m.maximum(a, b))),
+    # This one passes over a NaN in its first argument.
     'max': (2, VectorMath.maximum),
     'where': (3, lambda m, a, b, c: m.where(m.test(a, '!=', 0), b, c)),
 }
-#: Those that move between levels, and BLAS's matrix product.
-OTHERS = ('dot_draws', 'max_draws', 'dot_rows', 'gather', 'scatter', 'outer')
-NUMBERS = {name: number for number, name in enumerate([*ELEMENTWISE, *OTHERS])}
+#: An addend and pairs of factors. By name, whether each first factor is a scalar, and the pairs.
+SUMS = {
+    f'{family}_{count}': (family == 'linear', count)
+    for family, most in MOST_TERMS.items()
+    for count in range(1, most + 1)
+}
+#: Two vectors' product, those that move between levels, and BLAS's matrix product.
+OTHERS = ('product', 'dot_draws', 'dots_draws', 'max_draws', 'gather', 'scatter', 'outer')
+NUMBERS = {name: number for number, name in enumerate([*ELEMENTWISE, *SUMS, *OTHERS])}

@@ -1,14 +1,22 @@
 """Choose the interpreter's instructions for the part of a circuit that some outputs need."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from biogeme_star.kernels.engine.circuit import BY_DRAW, ROW, UNIT, Circuit, Value
+from biogeme_star.kernels.engine.circuit import BY_DRAW, DRAW, POINT, ROW, UNIT, Circuit, Value
+from biogeme_star.kernels.engine.instructions import MOST_TERMS
 
 # Up to this, a whole power is quicker by multiplication than by a log and an exponential.
 _LARGEST_WHOLE_POWER = 16
+
+Pair = tuple[Value, Value]
+
+
+def is_vector(own: int, level: int) -> bool:
+    """Whether a value of its own level differs among the lanes of an instruction."""
+    return bool(own & BY_DRAW) if level & BY_DRAW else own == level
 
 
 def needed(circuit: Circuit, roots: Sequence[Value]) -> list[Value]:
@@ -47,14 +55,6 @@ class Lowering:
             args = tuple(c.new('gather', (a,), ROW) if c.levels[a] == UNIT else a for a in args)
         return c.new(op, args, level)
 
-    def _as_product(self, value: Value, level: int) -> tuple[Value, ...]:
-        """The two factors of a product that has no other use. Otherwise the value alone."""
-        lowered = self.values[value]
-        is_product = (
-            self.circuit.ops[lowered] == 'multiply' and self.circuit.levels[lowered] == level
-        )
-        return self.circuit.args[lowered] if is_product and self._uses[value] == 1 else (lowered,)
-
     def _lower(self, value: Value) -> Value:
         source, c = self._source, self.circuit
         op, level = source.ops[value], source.levels[value]
@@ -63,6 +63,8 @@ class Lowering:
         if op == 'sum':
             return self._sum(source.args[value])
         args = [self.values[arg] for arg in source.args[value]]
+        if op == 'multiply':
+            return self._added(c.zero, [(args[0], args[1])])
         if op == 'exp':
             return self.emit('exp_below', args[0], c.zero)
         if op == 'power':
@@ -72,20 +74,52 @@ class Lowering:
         if op == 'sum_rows' and not level & BY_DRAW:
             return c.new('scatter', tuple(args), level)
         if op in ('sum_rows', 'sum_draws'):
-            factors = (*self._as_product(source.args[value][0], c.levels[args[0]]), c.one)[:2]
-            return c.new(op.replace('sum', 'dot'), factors, level)
+            return self._reduced(op, source.args[value][0], level)
         return self.emit(op, *args)
+
+    def _pairs(self, value: Value) -> list[Pair]:
+        """The factors of a sum of products that has no other use. Otherwise 1 and the value."""
+        c, lowered = self.circuit, self.values[value]
+        args = c.args[lowered]
+        if c.ops[lowered] in MOST_TERMS and args[0] == c.zero and self._uses[value] == 1:
+            return list(zip(args[1::2], args[2::2], strict=True))
+        return [(c.one, lowered)]
+
+    def _reduced(self, op: str, value: Value, level: int) -> Value:
+        c, lowered, pairs = self.circuit, self.values[value], self._pairs(value)
+        if op == 'sum_draws':
+            return c.new('dot_draws', pairs[0] if len(pairs) == 1 else (c.one, lowered), level)
+        family = 'linear' if pairs == [(c.one, lowered)] else c.ops[lowered]
+        return c.new(f'{family}_rows', sum(pairs, ()), level)
 
     def _sum(self, terms: Sequence[Value]) -> Value:
         """Lowest level first, and each product fused with its addition."""
-        levels = self._source.levels
-        first, *others = sorted(
-            terms, key=lambda t: (levels[t], len(self._as_product(t, levels[t])))
-        )
-        total = self.values[first]
-        for term in others:
-            parts = self._as_product(term, levels[term] | self.circuit.levels[total])
-            total = self.emit('add' if len(parts) == 1 else 'multiply_add', *parts, total)
+        c, by_level = self.circuit, defaultdict(list)
+        for term in terms:
+            for a, b in self._pairs(term):
+                by_level[c.levels[a] | c.levels[b]].append((a, b))
+        if ROW in by_level and DRAW in by_level:
+            by_level[POINT].append((c.one, self._added(c.zero, by_level.pop(DRAW))))
+        total = c.zero
+        for level in sorted(by_level):
+            total = self._added(total, by_level[level])
+        return total
+
+    def _added(self, total: Value, pairs: list[Pair]) -> Value:
+        """``total`` plus products that are all of one level, or that meet it at one."""
+        c, families = self.circuit, defaultdict(list)
+        level = c.levels[total] | c.levels[pairs[0][0]] | c.levels[pairs[0][1]]
+        for pair in pairs:
+            a, b = sorted(pair, key=lambda x: (x != c.one, is_vector(c.levels[x], level)))
+            if total == c.zero and a == c.one:
+                total = b
+                continue
+            # Outside the draws, a unit's value is gathered into a vector for its rows.
+            is_scalar = not c.levels[a] & (BY_DRAW if level & BY_DRAW else UNIT)
+            families['linear' if is_scalar else 'products'].append((a, b))
+        for family, most in MOST_TERMS.items():
+            for first in range(0, len(own := families[family]), most):
+                total = self.emit(family, total, *sum(own[first : first + most], ()))
         return total
 
     def _power(self, base: Value, power: Value) -> Value:

@@ -14,7 +14,7 @@ INTEGERS, DOUBLES = INTEGER.as_pointer(), DOUBLE.as_pointer()
 
 
 def _number(value: Any) -> Any:
-    return value if isinstance(value, ir.Value) else INTEGER(value)
+    return value if isinstance(value, ir.Value) else INTEGER(int(value))
 
 
 class Emitter:
@@ -32,15 +32,16 @@ class Emitter:
         return self.b.icmp_signed(operator, _number(a), _number(b))
 
     @contextmanager
-    def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
-        """Runs at least once."""
+    def loop(self, start: Any, stop: Any, step: int | Callable[[], Any] = 1) -> Iterator[Any]:
+        """Runs at least once. A function gives the step at the end of the body."""
         before, body = self.b.block, self.b.append_basic_block()
         self.b.branch(body)
         self.b.position_at_end(body)
         counter = self.b.phi(INTEGER)
         counter.add_incoming(_number(start), before)
         yield counter
-        following, after = self.b.add(counter, INTEGER(step)), self.b.append_basic_block()
+        following = self.b.add(counter, step() if callable(step) else INTEGER(step))
+        after = self.b.append_basic_block()
         counter.add_incoming(following, self.b.block)
         self.b.cbranch(self.test(following, '<', stop), body, after)
         self.b.position_at_end(after)

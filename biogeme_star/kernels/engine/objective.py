@@ -28,6 +28,8 @@ class Passes:
     """A compiled likelihood. It holds no data, so it serves any part of its problem too."""
 
     sources: Sources
+    #: Only a model with draws has enough work in a pass to repay a tape for the value alone.
+    value: Pass
     gradient: Pass
     hessian: Pass
 
@@ -41,7 +43,8 @@ class Passes:
         posterior = derivatives.posterior if problem.draws else None
         gradient = Pass(translation, names, derivatives.slopes, Curvature(), posterior)
         hessian = Pass(translation, names, derivatives.slopes, derivatives.curvature)
-        return cls(Sources.of(translation, [gradient.tape, hessian.tape]), gradient, hessian)
+        value = Pass(translation, names, {}, Curvature()) if problem.draws else gradient
+        return cls(Sources.of(translation, [gradient.tape, hessian.tape]), value, gradient, hessian)
 
 
 class EngineObjective(Objective):
@@ -73,6 +76,9 @@ class EngineObjective(Objective):
         workspace, x = self._inputs.load(run.tape, block, by_draw)
         self._inputs.run(workspace, x, theta)
         return Outputs(run, workspace, self._inputs.design, x, block.weights)
+
+    def block_value(self, theta: Floats, block: Sample) -> float:
+        return float(self._run(self.passes.value, theta, block).values @ block.weights)
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         outputs = self._run(self.passes.gradient, theta, block)

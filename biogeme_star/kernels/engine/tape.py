@@ -1,8 +1,9 @@
 """Put a circuit's instructions into stages, one level each, and give every value a place."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -19,18 +20,13 @@ from biogeme_star.kernels.engine.circuit import (
     Value,
 )
 from biogeme_star.kernels.engine.derivatives import OuterProduct
-from biogeme_star.kernels.engine.instructions import (
-    INSTRUCTION_FIELDS,
-    NUMBERS,
-    OPERAND_FIELDS,
-    OPERANDS,
-    Space,
-)
-from biogeme_star.kernels.engine.lowering import Lowering, needed
+from biogeme_star.kernels.engine.instructions import DOTS, FIELDS, MOST_TERMS, NUMBERS, Kind, Space
+from biogeme_star.kernels.engine.lowering import Lowering, is_vector, needed
 
 # Stages go round these levels. A sum over an axis is ready in the next round.
 _ROUND = (UNIT, ROW, DRAW, POINT)
-_AXES = {'dot_draws': BY_DRAW, 'max_draws': BY_DRAW, 'dot_rows': BY_ROW, 'scatter': BY_ROW}
+_AXES = {'dot_draws': BY_DRAW, 'max_draws': BY_DRAW, 'scatter': BY_ROW}
+_AXES |= {f'{family}_rows': BY_ROW for family in MOST_TERMS}
 
 # The areas of the workspace. Each is a table of slots. All but the first three are spaces too.
 REGISTERS, SCALARS, PRODUCTS = -3, -2, -1
@@ -43,13 +39,15 @@ _EFFORT = {'exp_below': 6, 'log': 8, 'logistic': 9, 'normal_cdf': 14, 'reciproca
 _EFFORT |= {'sin': 100, 'cos': 100, 'gather': 8, 'scatter': 12}
 
 Place = tuple[int, int]
+#: A line of code, with its area in front of it.
+Line = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class Tape:
-    #: Of shape (instructions, fields). An offset is a slot until ``located`` is called.
+    #: Of shape (lines, fields). An offset is a slot until ``located`` is called.
     code: Integers
-    #: The area of each operand.
+    #: The area of each line.
     areas: Integers
     #: Each stage's level, and the limits of its code.
     stages: Integers
@@ -70,7 +68,7 @@ class Tape:
         In the ``pinned`` slots of the block's draws, every strip takes the first one's place.
         """
         code = self.code.copy()
-        offsets, spaces = code[:, 1::OPERAND_FIELDS], code[:, 2::OPERAND_FIELDS]
+        offsets, spaces = code[:, 0], code[:, 1]
         is_draws = self.areas == AREAS.index(Space.DRAWS)
         for slot in pinned:
             spaces[is_draws & (offsets == slot)] = Space.FIXED
@@ -107,7 +105,7 @@ class _Assembler:
         # The level at which each instruction runs.
         self._levels = {value: c.levels[value] | _AXES.get(c.ops[value], 0) for value in order}
         self._stages = _stages(c, order, self._levels)
-        self.order = sorted(order, key=self._stages.__getitem__)
+        self._batches = list(self._in_batches(sorted(order, key=self._stages.__getitem__)))
         self.slots = dict.fromkeys(AREAS, 0)
         self.places: dict[Value, Place] = {}
         self.inputs: dict[int, list[Hashable]] = defaultdict(list)
@@ -121,58 +119,89 @@ class _Assembler:
         self.slots[area] += count
         return area, self.slots[area] - count
 
-    def _operand(self, value: Value, level: int) -> tuple[int, int, int, int]:
-        area, slot = self.places[value]
-        own = self._circuit.levels[value]
-        is_vector = bool(own & BY_DRAW) if level & BY_DRAW else own == level
-        return area, slot, max(area, 0), is_vector
+    def _in_batches(self, order: Sequence[Value]) -> Iterator[list[Value]]:
+        """The values of each instruction. Dot products of vectors wait for each other."""
+        c = self._circuit
+        for _, values in groupby(order, self._stages.__getitem__):
+            dots: list[Value] = []
+            for value in values:
+                is_dot = c.ops[value] == 'dot_draws'
+                if is_dot and all(c.levels[arg] & BY_DRAW for arg in c.args[value]):
+                    dots.append(value)
+                else:
+                    yield [value]
+                if len(dots) == DOTS:
+                    yield dots
+                    dots = []
+            yield from ([value] for value in dots)
 
-    def assemble(self) -> tuple[list[list[int]], list[list[int]], dict[int, float]]:
-        """Lines of code with each operand's area in front of it, the stages, and the effort."""
+    def _operand(self, value: Value, level: int) -> Line:
+        area, slot = self.places[value]
+        return area, slot, max(area, 0), is_vector(self._circuit.levels[value], level)
+
+    def assemble(self) -> tuple[list[Line], list[list[int]], dict[int, float]]:
+        """The code, the stages, and the effort."""
         c, stages = self._circuit, self._stages
-        last_use = {arg: value for value in self.order for arg in c.args[value]}
-        lines: list[list[int]] = []
+        last_use = {arg: batch[0] for batch in self._batches for v in batch for arg in c.args[v]}
+        lines: list[Line] = []
         limits: dict[int, list[int]] = {}
         effort: dict[int, float] = defaultdict(float)
         free: list[Place] = []
-        for value in self.order:
-            op, level, args = c.ops[value], self._levels[value], c.args[value]
-            limit = limits.setdefault(stages[value], [level, len(lines), 0])
-            operands = [self._operand(arg, level) for arg in args]
-            if op == 'outer':
-                operands = self._outer(value, operands, lines)
-                effort[level] += len(args) + operands[2][2] * operands[2][3] / 4
+        for batch in self._batches:
+            first, level = batch[0], self._levels[batch[0]]
+            limit = limits.setdefault(stages[first], [level, len(lines), 0])
             free += [
                 self.places[arg]
-                for arg in set(args)
-                if last_use[arg] == value and self.places[arg][0] == REGISTERS
+                for arg in {arg for value in batch for arg in c.args[value]}
+                if last_use[arg] == first and self.places[arg][0] == REGISTERS
             ]
-            if value not in self.places:
-                if op in _AXES or stages[last_use[value]] != stages[value]:
-                    self.places[value] = self.reserve(_AREAS[c.levels[value]])
-                else:
-                    self.places[value] = free.pop() if free else self.reserve(REGISTERS)
-            lines.append(_line(op, [self._operand(value, level), *operands]))
-            effort[level] += _EFFORT.get(op, 1)
+            operands = []
+            for value in batch:
+                if value not in self.places:
+                    if c.ops[value] in _AXES or stages[last_use[value]] != stages[value]:
+                        self.places[value] = self.reserve(_AREAS[c.levels[value]])
+                    else:
+                        self.places[value] = free.pop() if free else self.reserve(REGISTERS)
+                operands += [self._operand(own, level) for own in (value, *c.args[value])]
+                effort[level] += self._effort(value)
+            lines += (
+                self._code(first, operands) if len(batch) == 1 else _lines('dots_draws', operands)
+            )
             limit[2] = len(lines)
         return lines, list(limits.values()), effort
 
-    def _outer(
-        self, value: Value, operands: list[tuple[int, int, int, int]], lines: list[list[int]]
-    ) -> list[tuple[int, int, int, int]]:
-        """Scale both sides into the first registers, which are kept for the purpose."""
-        weight, counts, *slopes = operands
-        left = self._circuit.payloads[value][0]
-        for slot, slope in enumerate(slopes):
-            factor = weight if slot < left else counts
-            lines.append(_line('multiply', [(REGISTERS, slot, 0, 1), factor, slope]))
-        sizes = (REGISTERS, 0, left, len(slopes) - left)
-        return [(REGISTERS, 0, 0, 1), (REGISTERS, left, 0, 1), sizes]
+    def _effort(self, value: Value) -> float:
+        op, count = self._circuit.ops[value], len(self._circuit.args[value])
+        if op == 'outer':
+            left = self._circuit.payloads[value][0]
+            return count + left * (count - 2 - left) / 4
+        return count // 2 if op.removesuffix('_rows') in MOST_TERMS else _EFFORT.get(op, 1)
+
+    def _code(self, value: Value, operands: list[Line]) -> list[Line]:
+        c, (result, *arguments) = self._circuit, operands
+        op = c.ops[value]
+        if op == 'outer':
+            return _outer(result, arguments, c.payloads[value][0])
+        if (family := op.removesuffix('_rows')) not in MOST_TERMS:
+            return _lines(op, operands)
+        if op == 'products' and len(arguments) == 3 and c.args[value][0] == c.zero:
+            return _lines('product', [result, *arguments[1:]])
+        running = [] if op == family else [(*result[:3], Kind.RUNNING_SUM)]
+        return _lines(f'{family}_{len(arguments) // 2}', [result, *running, *arguments])
 
 
-def _line(op: str, operands: Sequence[tuple[int, ...]]) -> list[int]:
-    line = [NUMBERS[op], *(field for operand in operands for field in operand)]
-    return line + [REGISTERS, 0, 0, 0] * (OPERANDS - len(operands))
+def _lines(name: str, operands: Sequence[Line]) -> list[Line]:
+    return [(REGISTERS, 0, NUMBERS[name], FIELDS * (1 + len(operands))), *operands]
+
+
+def _outer(result: Line, arguments: list[Line], left: int) -> list[Line]:
+    """Scale both sides into the first registers, which are kept for the purpose."""
+    (weight, counts, *slopes), lines = arguments, []
+    registers = [(REGISTERS, slot, Space.FIXED, Kind.VECTOR) for slot in range(len(slopes))]
+    for slot, slope in enumerate(slopes):
+        lines += _lines('multiply', [registers[slot], weight if slot < left else counts, slope])
+    sizes = (REGISTERS, 0, left, len(slopes) - left)
+    return lines + _lines('outer', [result, registers[0], registers[left], sizes])
 
 
 def record(
@@ -215,12 +244,11 @@ def record(
 
     lines, stages, effort = assembler.assemble()
     table = np.array(lines, dtype=np.int64)
-    is_area = np.arange(table.shape[1]) % (OPERAND_FIELDS + 1) == 1
     return Tape(
-        code=np.ascontiguousarray(table[:, ~is_area]),
-        areas=np.searchsorted(AREAS, table[:, is_area]),
+        code=np.ascontiguousarray(table[:, 1:]),
+        areas=np.searchsorted(AREAS, table[:, 0]),
         stages=np.array(
-            [(level, a * INSTRUCTION_FIELDS, b * INSTRUCTION_FIELDS) for level, a, b in stages],
+            [(level, a * FIELDS, b * FIELDS) for level, a, b in stages],
             np.int64,
         ),
         slots=assembler.slots,

@@ -38,14 +38,6 @@ def _sign(c: Circuit, x: Value) -> Value:
     return c.subtract(c.apply('less', c.zero, x), c.apply('less', x, c.zero))
 
 
-def _lesser_of(c: Circuit, a: Value, b: Value, if_a: Value, if_b: Value) -> Value:
-    """At a tie each side counts half, as in JAX."""
-    share = c.scale(0.5, c.add([c.apply('less', a, b), c.apply('less_equal', a, b)]))
-    rest = c.scale(0.5, c.add([c.apply('less', b, a), c.apply('less_equal', b, a)]))
-    undefined = c.where(c.add([share, rest]), c.zero, c.constant(np.nan))
-    return c.add([c.multiply(share, if_a), c.multiply(rest, if_b), undefined])
-
-
 def _same(op: str) -> Callable[..., Value]:
     return lambda c, *args: c.apply(op, *args)
 
@@ -62,6 +54,8 @@ _RULES: dict[str, Callable[..., Value]] = {
         'normal_cdf',
         'logistic',
         'truncate',
+        'minimum',
+        'maximum',
     )
 } | {
     'divide': lambda c, a, b: c.multiply(a, c.apply('reciprocal', b)),
@@ -69,8 +63,6 @@ _RULES: dict[str, Callable[..., Value]] = {
     'where': Circuit.where,
     'sign': _sign,
     'log_abs': lambda c, x: c.apply('log', c.multiply(_sign(c, x), x)),
-    'minimum': lambda c, a, b: _lesser_of(c, a, b, a, b),
-    'maximum': lambda c, a, b: _lesser_of(c, a, b, b, a),
     'flat_maximum': _same('max'),
     '==': _same('equal'),
     '!=': lambda c, a, b: c.subtract(c.one, c.apply('equal', a, b)),

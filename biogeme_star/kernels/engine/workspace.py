@@ -33,7 +33,7 @@ class Memory(threading.local):
 
 
 class Workspace:
-    """``tables`` has each area, one slot a line. Fill the inputs, run, and read the outputs."""
+    """``tables`` has the lasting areas, one slot a line. Fill the inputs, run, read the outputs."""
 
     def __init__(
         self, tape: Tape, lengths: Integers, draws: int, memory: Memory, pinned: Sequence[int]
@@ -47,26 +47,31 @@ class Workspace:
         self._tiles = cuts(lengths, tile_rows).astype(np.int64)
         tile_units = int(np.diff(self._tiles).max())
         tile_rows = int(np.diff(self.starts[self._tiles]).max())
+        self._strips = -(-self._draws // LANES)
         # An odd number of vectors has room for a strip's overrun, and spreads slots over the cache.
-        sizes = {
+        sizes: dict[int, int] = {
             REGISTERS: REGISTER_SIZE,
             SCALARS: WIDTH,
             PRODUCTS: 1,
             Space.UNIT: _whole_vectors(units + WIDTH) | WIDTH,
             Space.ROW: _whole_vectors(rows + WIDTH) | WIDTH,
-            Space.DRAW: tile_units * self._padded | WIDTH,
-            Space.POINT: tile_rows * self._padded | WIDTH,
+            **dict.fromkeys((Space.DRAW, Space.POINT), min(self._padded, LANES) | WIDTH),
             Space.DRAWS: units * self._padded,
         }
-        strides = np.array([sizes[area] for area in AREAS])
-        limits = np.cumsum([0, *(_whole_vectors(sizes[a] * tape.slots[a]) for a in AREAS)])
+        records = {area: sizes[area] * tape.slots[area] for area in AREAS}
+        self._records = records[Space.DRAW], records[Space.POINT]
+        # Each strip keeps its slots together, so that a stage reads memory in one stream.
+        strips: dict[int, int] = {
+            Space.DRAW: tile_units * self._strips,
+            Space.POINT: tile_rows * self._strips,
+        }
+        limits = np.cumsum([0, *(_whole_vectors(records[a] * strips.get(a, 1)) for a in AREAS)])
         self._buffer = memory.aligned(limits[-1])
-        self._code = tape.located(limits, strides, pinned)
+        self._code = tape.located(limits, np.array([sizes[area] for area in AREAS]), pinned)
         self.tables: dict[int, Floats] = {
-            area: self._buffer[start : start + sizes[area] * tape.slots[area]].reshape(
-                -1, sizes[area]
-            )
+            area: self._buffer[start : start + records[area]].reshape(-1, sizes[area])
             for area, start in zip(AREAS, limits, strict=False)
+            if area not in strips
         }
         self.tables[Space.UNIT] = self.tables[Space.UNIT][:, :units]
         self.tables[Space.ROW] = self.tables[Space.ROW][:, :rows]
@@ -77,4 +82,4 @@ class Workspace:
         stages, tiles = self.tape.stages, self._tiles
         program = self._buffer, self._code, stages, len(stages)
         block = tiles, len(tiles) - 1, self.starts, self.owners, self._draws, self._padded
-        interpreter(*program, *block)
+        interpreter(*program, *block, self._strips, *self._records)
