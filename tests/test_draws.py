@@ -26,6 +26,7 @@ from biogeme_star import ModelError, memory, star_newton
 from biogeme_star.data.draws import StoredDraws
 from biogeme_star.host import draws as host_draws
 from biogeme_star.kernels.normal_draws import make_normal
+from biogeme_star.kernels.shuffle import shuffle
 
 
 def random(name, kind):
@@ -48,6 +49,16 @@ def test_draws_are_biogemes_own_stored_or_streamed(kind, in_memory, shape, monke
     for units, count in ((slice(None), None), (slice(2, 5), 150), (np.array([0, 3, 6]), 9)):
         ours = np.stack([draws.of(units, count) for draws in found.values()], axis=-1)
         assert_allclose(ours, expected[units, :count], rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.parametrize('size', [1, 2, 3, 256, 257, 200_000])
+def test_the_shuffle_is_numpys_and_uses_as_much_of_the_stream(size):
+    outcomes = []
+    for function in (shuffle, np.random.shuffle):
+        np.random.seed(size)  # noqa: NPY002
+        function(numbers := np.arange(size, dtype=float))
+        outcomes.append([*numbers, np.random.random()])  # noqa: NPY002
+    assert outcomes[0] == outcomes[1]
 
 
 @pytest.mark.versions

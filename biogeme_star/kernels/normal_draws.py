@@ -4,6 +4,8 @@ Biogeme takes the central formula from 0 to 0.45, and the tail formula above. It
 draws must do the same, or they would be other numbers than Biogeme's.
 """
 
+from typing import Any
+
 import numpy as np
 from llvmlite import ir
 
@@ -40,26 +42,26 @@ def _emit(function: ir.Function) -> None:
     emitter, (numbers, count, central) = Emitter(function), function.args
     m = emitter.math
     low, high = (emitter.broadcast(emitter.read(central, end)) for end in (0, 1))
+
+    def ratio(x: Any, polynomials: Any) -> Any:
+        return m.divide(*(m.polynomial(x, coefficients) for coefficients in polynomials))
+
     with emitter.loop(0, count, WIDTH) as position:
         u = emitter.load(emitter.item(numbers, position))
         q, smaller = m.subtract(u, 0.5), m.minimum(u, m.subtract(1, u))
         r = m.intrinsic('sqrt', m.times(m.log(smaller), -1))
         is_central = emitter.b.and_(m.test(u, '>=', low), m.test(u, '<=', high))
-        is_far = m.test(r, '>', _FAR_TAIL)
-        x = m.subtract(r, m.where(is_far, _FAR_TAIL, _TAIL_SHIFT))
-        x = m.where(is_central, m.subtract(_CENTRAL_SHIFT, m.times(q, q)), x)
-        above, below = (
-            m.polynomial(
-                x,
-                [
-                    m.where(is_central, a, m.where(is_far, c, b))
-                    for a, b, c in zip(*three, strict=True)
-                ],
-            )
-            for three in zip(_CENTRAL, _TAIL, _FAR, strict=True)
+        x = m.where(
+            is_central, m.subtract(_CENTRAL_SHIFT, m.times(q, q)), m.subtract(r, _TAIL_SHIFT)
         )
+        near = [
+            [m.where(is_central, *pair) for pair in zip(*both, strict=True)]
+            for both in zip(_CENTRAL, _TAIL, strict=True)
+        ]
+        is_far = emitter.b.and_(m.test(r, '>', _FAR_TAIL), emitter.b.not_(is_central))
+        size = m.unless(is_far, ratio(x, near), lambda: ratio(m.subtract(r, _FAR_TAIL), _FAR))
         factor = m.where(is_central, q, m.where(m.test(q, '<', 0), -1, 1))
-        result = m.where(m.test(u, '<', 1), m.divide(m.times(factor, above), below), 0)
+        result = m.where(m.test(u, '<', 1), m.times(factor, size), 0)
         emitter.store(result, emitter.item(numbers, position))
     emitter.b.ret_void()
 

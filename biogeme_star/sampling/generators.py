@@ -14,6 +14,7 @@ from biogeme_star.data.draws import Draws, StoredDraws
 from biogeme_star.errors import ModelError
 from biogeme_star.kernels.halton import fill_runs
 from biogeme_star.kernels.normal_draws import make_normal
+from biogeme_star.kernels.shuffle import shuffle
 from biogeme_star.threads import map_in_threads
 
 _NATIVE = re.compile(r'(NORMAL|UNIFORM|UNIFORMSYM)(?:_(HALTON[235])|(_MLHS)?(_ANTI)?)')
@@ -100,7 +101,7 @@ def _latin_hypercube(shape: tuple[int, int]) -> Floats:
         part = numbers[first : first + size]
         part += np.arange(first, first + len(part))
         part /= len(numbers)
-    np.random.shuffle(numbers)  # noqa: NPY002
+    shuffle(numbers)
     return numbers.reshape(shape)
 
 
@@ -151,7 +152,7 @@ class Rotated(Draws):
 
 
 @dataclass(eq=False)
-class Antithetic(Draws):
+class Antithetic(_Filled):
     """Each unit's draws, and then their reflections in ``centre``."""
 
     half: Draws
@@ -160,24 +161,18 @@ class Antithetic(Draws):
     def __post_init__(self) -> None:
         self.shape = self.half.shape[0], 2 * self.half.shape[1]
 
-    def of(self, units: slice | Integers, count: int | None = None) -> Floats:
-        count, half = count or self.shape[1], self.half.shape[1]
-        first = self.half.of(units, min(count, half))
-        if count <= half:
-            return first
-        result = np.empty((len(first), count))
-        result[:, :half] = first
-        np.subtract(2 * self.centre, first[:, : count - half], out=result[:, half:])
-        return result
+    def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
+        half = min(count, self.half.shape[1])
+        first = lines[:, :half] = self.half.of(units, half)
+        np.subtract(2 * self.centre, first[:, : count - half], out=lines[:, half:count])
 
     def part(self, start: int, stop: int) -> Draws:
         return replace(self, half=self.half.part(start, stop))
 
 
-def _by_block(values: Floats, fill: Callable[[slice], object], threads: int) -> StoredDraws:
+def _by_block(values: Floats, fill: Callable[[slice], object], threads: int) -> None:
     size = rows_in_block(8 * values.shape[1])
     list(map_in_threads(fill, [slice(k, k + size) for k in range(0, len(values), size)], threads))
-    return StoredDraws(values)
 
 
 def stored(draws: Draws, threads: int) -> StoredDraws:
@@ -214,13 +209,14 @@ class NativeType:
                 (shape[0], shape[1] // 2), in_memory, threads
             )
             return Antithetic(half, 0.5 if self.distribution == 'UNIFORM' else 0.0)
-        if self.halton_base:
-            uniform = Halton(self.halton_base, shape)
-            draws = Distributed(Rotated(uniform) if self.is_rotated else uniform, self.distribution)
-            return stored(draws, threads) if in_memory else draws
-        if not (in_memory or self.is_latin):
-            return Distributed(PseudoRandom(shape), self.distribution)
-        values = _latin_hypercube(shape) if self.is_latin else np.random.random_sample(shape)  # noqa: NPY002
-        return _by_block(
-            values, lambda units: distribute(values[units], self.distribution), threads
+        if self.is_latin:
+            values = _latin_hypercube(shape)
+            _by_block(values, lambda units: distribute(values[units], self.distribution), threads)
+            return StoredDraws(values)
+        uniform: Draws = (
+            Halton(self.halton_base, shape) if self.halton_base else PseudoRandom(shape)
         )
+        if self.halton_base and self.is_rotated:
+            uniform = Rotated(uniform)
+        draws = Distributed(uniform, self.distribution)
+        return stored(draws, threads) if in_memory else draws
