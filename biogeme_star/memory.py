@@ -1,8 +1,9 @@
 """How much more memory this process may take."""
 
+import gc
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -36,3 +37,18 @@ def available_memory() -> int:
     used = psutil.Process().memory_info().rss
     allowed = [limit - used for limit in (*_cgroup_limits(), *_slurm_limits())]
     return max(0, min([int(psutil.virtual_memory().available), *allowed]))
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Building code makes objects enough to set off a scan of all the process's, JAX's too.
+
+    That takes a quarter of a second, which is more than the building, and frees next to nothing.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

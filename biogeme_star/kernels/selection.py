@@ -11,6 +11,7 @@ from biogeme_star.kernels.engine.inputs import start_compiling
 from biogeme_star.kernels.engine.objective import EngineObjective
 from biogeme_star.kernels.general import GeneralObjective
 from biogeme_star.kernels.logit import LogitObjective, is_linear_logit
+from biogeme_star.memory import without_garbage_collection
 
 logger = logging.getLogger('biogeme.star')
 
@@ -20,6 +21,7 @@ class Selection:
 
     objective: Objective
 
+    @without_garbage_collection()
     def __init__(self, problem: Problem, shortcuts: bool, threads: int) -> None:
         self._problem, self._threads = problem, threads
         self.reason: str | None = None
