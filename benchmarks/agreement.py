@@ -29,7 +29,6 @@ from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
 from biogeme_star.kernels.base import Need
 from biogeme_star.kernels.engine.objective import EngineObjective
-from biogeme_star.studies.labels import Labels
 
 _TIE = 1e-3
 # Seven, so that every family and hostility meets each.
@@ -47,7 +46,7 @@ def named(results: EstimationResults, key: str) -> set[str]:
 
 
 def faults(results: EstimationResults, clean: BIOGEME, twins: Twins | None = None) -> list[str]:
-    """The oracle's findings on converged results."""
+    """The oracle's findings. It leaves out the parameters that the results name as irregular."""
     values, errors = results.get_beta_values(), {}
     for kind in ('rao_cramer', 'robust'):
         variances = getattr(results, f'{kind}_variance_covariance_matrix').diagonal()
@@ -55,8 +54,11 @@ def faults(results: EstimationResults, clean: BIOGEME, twins: Twins | None = Non
     if twins is not None:
         values = twins.clean_estimates(values)
         errors = {kind: twins.clean_errors(own) for kind, own in errors.items()}
-    pressed = set(filter(results.is_bound_active, results.beta_names))
-    return Oracle(clean).faults(values, pressed, results.final_log_likelihood, errors)
+    irregular = named(results, 'Parameters not identified') | named(results, 'Diverging parameters')
+    irregular -= twins.unidentified if twins else set()
+    errors = {kind: {k: own[k] for k in own.keys() - irregular} for kind, own in errors.items()}
+    held = irregular.union(filter(results.is_bound_active, results.beta_names))
+    return Oracle(clean).faults(values, held, results.final_log_likelihood, errors)
 
 
 class _Derivatives:
@@ -78,7 +80,7 @@ def _with_signs_of(reference: EstimationResults, values: dict[str, float], model
     """The log likelihood of the mirror image whose standard deviations have those signs."""
     estimator, theirs = prepare(model, StarNewton()), np.array(reference.beta_values)
     ours = np.array([values[name] for name in reference.beta_names])
-    mirrored = Labels(estimator.problem).with_signs_of(theirs, ours, np.ones(len(ours)))
+    mirrored = estimator.labels.with_signs_of(theirs, ours, np.ones(len(ours)))
     return -np.inf if mirrored is ours else estimator.fit(mirrored, is_refit=True).value
 
 
@@ -111,18 +113,20 @@ def compare(number: int, stock: str | None) -> tuple[str, str]:
         name = list(FAMILIES)[seed % len(FAMILIES)]
         model, clean = (random_model(name, seed, rows) for _ in range(2))
     results = model.estimate(algorithm=ALGORITHMS[seed % len(ALGORITHMS)])
-    unidentified, details = named(results, 'Parameters not identified'), ''
+    unidentified, found = named(results, 'Parameters not identified'), faults(results, clean, twins)
+    verdict, details = 'right', set()
     if not results.algorithm_has_converged:
-        details = ', '.join(sorted(named(results, 'Diverging parameters')))
+        details = named(results, 'Diverging parameters')
         verdict = 'named as diverging' if details else 'NOT CONVERGED'
     elif unidentified > redundant:
-        verdict, details = 'named as not identified', ', '.join(sorted(unidentified))
-    else:
-        found = faults(results, clean, twins) + ['names'] * (unidentified != redundant)
-        verdict, details = 'WRONG' if found else 'right', ', '.join(found)
+        verdict, details = 'named as not identified', unidentified
+    elif unidentified != redundant:
+        found.append('names')
+    if found:
+        verdict = 'WRONG' if verdict == 'right' else f'{verdict}, WRONG'
     if stock:
         verdict += beside_stock(results, clean, twins, stock)
-    return verdict, f'{number} {name}: {verdict}. {details}'
+    return verdict, f'{number} {name}: {verdict}. {", ".join([*sorted(details), *found])}'
 
 
 if __name__ == '__main__':

@@ -6,7 +6,7 @@ It is written for clean data, and to be read rather than to be quick.
 import operator
 from collections.abc import Callable
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -145,7 +145,9 @@ class Oracle:
             return self.by_unit(dict(zip(values, point + step, strict=True))) - here
 
         slopes = np.array([np.std(moved(step)) * 1e6 for step in 1e-6 * np.eye(len(point))])
-        steps = np.diag(np.minimum(2e-4 / slopes, np.maximum(1e-3, 1e-4 * np.abs(point))))
+        steps = np.diag(
+            np.minimum(2e-4 / (slopes + 1e-300), np.maximum(1e-3, 1e-4 * np.abs(point)))
+        )
         above, below = (np.array([moved(sign * step) for step in steps]) for sign in (1, -1))
         seconds = np.diag((above + below) @ self.weights)
         for i, j in combinations(range(len(point)), 2):
@@ -157,16 +159,23 @@ class Oracle:
     def faults(
         self,
         values: dict[str, float],
-        pressed: set[str],
+        held: set[str],
         log_likelihood: float,
         errors: dict[str, dict[str, float]],
     ) -> list[str]:
-        """What is wrong with an alleged maximum. The parameters ``pressed`` are on a bound."""
+        """What is wrong with an alleged maximum. Those ``held`` are on a bound or irregular."""
         faults, scale = [], self.weights.mean()
         if not abs(self.by_unit(values) @ self.weights - log_likelihood) < 1e-5 * scale:
             faults.append('log likelihood')
         scores, hessian = self.derivatives(values)
-        free = np.array([name not in pressed for name in values])
+        # One that has no effect at all counts as fixed.
+        acts = (np.abs(scores).max(axis=1) > 1e-8) | [name not in held for name in values]
+        scores, hessian, names = (
+            scores[acts],
+            hessian[np.ix_(acts, acts)],
+            list(compress(values, acts)),
+        )
+        free = np.array([name not in held for name in names])
         sizes = np.sqrt(np.abs(hessian.diagonal()[free]))
         if not (sizes > 0).all():
             return [*faults, 'no curvature']
@@ -184,11 +193,13 @@ class Oracle:
             'robust': classical @ (scores * squares) @ scores.T @ classical,
         }
         for kind, found in errors.items():
-            expected = dict(zip(values, np.sqrt(np.abs(covariances[kind].diagonal())), strict=True))
+            expected = dict(zip(names, np.sqrt(np.abs(covariances[kind].diagonal())), strict=True))
             # Where a parameter's scores vanish, as at a deviation of 0, so does the sandwich.
-            least = dict(zip(values, 0.01 * np.sqrt(np.abs(classical.diagonal())), strict=True))
+            least = dict(zip(names, 0.01 * np.sqrt(np.abs(classical.diagonal())), strict=True))
             gaps = {
-                k: (error - expected[k]) / max(expected[k], least[k]) for k, error in found.items()
+                k: (error - expected[k]) / max(expected[k], least[k])
+                for k, error in found.items()
+                if k in expected
             }
             faults += [
                 f'{kind} error of {k} {gap:+.1%}' for k, gap in gaps.items() if not abs(gap) < 0.005

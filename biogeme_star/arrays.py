@@ -1,8 +1,14 @@
 """Names for the array types that the package passes around."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+
+def any_of(masks: Sequence[Mask], size: int) -> Mask:
+    return np.any([np.zeros(size, dtype=bool), *masks], axis=0)

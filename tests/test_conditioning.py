@@ -5,9 +5,10 @@ import pickle
 import numpy as np
 import pytest
 from agreement import PAIRS, faults, named
-from biogeme.expressions import Variable
+from biogeme import models
+from biogeme.expressions import Variable, log
 from biogeme.results_processing import EstimationResults
-from cases.families import MODES, beta, loglogit, trips, utilities
+from cases.families import MODES, beta, loglogit, trajectory, trips, utilities
 from cases.hostile import HOSTILITIES, Twins
 from helpers import GENERAL, assert_same_optimum, errors, logit_model, path_of, star
 from numpy.testing import assert_allclose
@@ -72,8 +73,39 @@ def test_a_search_that_creeps_along_calendar_years_is_no_divergence():
 
 @pytest.mark.parametrize('starts', [1, 'auto'])
 @pytest.mark.parametrize('seed', [550, 780])
-def test_the_share_of_classes_that_coincide_is_not_identified(seed, starts):
-    results = star(Twins('latent_class_panel', 'collinear', seed, 400).model(), starts=starts)
+def test_classes_that_coincide_are_not_identified_and_the_other_errors_are_right(seed, starts):
+    twins = Twins('latent_class_panel', 'collinear', seed, 400)
+    results = star(twins.model(), starts=starts)
     values = results.get_beta_values()
     assert values['b_cost1'] == pytest.approx(values['b_cost3'], abs=1e-2)
-    assert named(results, 'Parameters not identified') >= {'class_asc', 'b_wait', 'b_twin'}
+    assert named(results, 'Parameters not identified') == {
+        'class_asc',
+        'b_cost1',
+        'b_cost3',
+        'b_wait',
+        'b_twin',
+    }
+    assert faults(results, twins.model(hostile=False), twins) == []
+
+
+@pytest.mark.parametrize('seed', range(3))
+def test_two_of_three_classes_coincide(seed):
+    def build(classes):
+        frame = trips(1500, seed).assign(av2=1, av3=1)
+        slope = np.where(frame['person'] % 2, -0.3, -3)
+        truth = [slope * frame[f'cost{m}'] - frame[f'time{m}'] for m in MODES]
+        noise = np.random.default_rng(seed).gumbel(size=(3, len(frame)))
+        frame['choice'] = np.argmax(truth + noise, axis=0) + 1
+        member = {c: beta(f'share{c}') if c else 0 for c in range(classes)}
+        mixture = sum(
+            models.logit(member, None, c) * trajectory(utilities(cost=beta(f'cost{c}', start)))
+            for c, start in zip(member, (-3, -0.3, -0.3), strict=False)
+        )
+        return logit_model(frame, log(mixture), panel=True)
+
+    two, three = (star(build(classes), starts=1) for classes in (2, 3))
+
+    assert named(three, 'Parameters not identified') == {'share1', 'share2', 'cost1', 'cost2'}
+    for name in ('b_time', 'cost0', 'asc2'):
+        found, expected = (errors(r)[r.beta_names.index(name)] for r in (three, two))
+        assert found == pytest.approx(expected, rel=5e-3)

@@ -84,6 +84,13 @@ def test_a_class_of_a_few_outliers_is_found_from_lopsided_shares(monkeypatch):
     assert found.final_log_likelihood > even.final_log_likelihood + 0.4
 
 
+def test_a_given_number_of_starts_has_lopsided_ones_too(calls):
+    lopsided = calls(Candidates, 'lopsided')
+    results = star(random_model('latent_class', 755, 400), starts=21)
+    assert len(lopsided) == 4
+    assert results.optimization_messages['Starts'].startswith('21 run')
+
+
 def test_several_scouts_of_a_better_basin_are_finished_if_they_had_few_draws(calls, monkeypatch):
     def build():
         return random_model('mixed_latent_class_panel', 2, 400, number_of_draws=200)

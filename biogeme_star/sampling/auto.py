@@ -115,7 +115,8 @@ class Auto(Schedule):
         full, more = self.population.full, int(_SHARE_OF_DRAWS * self.population.number_of_draws)
         if plan.sample is full:
             return plan
-        if 2 * (plan.sample.draws or more) > more:
+        assert plan.sample.draws
+        if 2 * plan.sample.draws > more:
             return Plan(full, plan.sample)
         sample = replace(full, draws=more)
         return Plan(sample, sample)

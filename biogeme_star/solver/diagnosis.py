@@ -40,6 +40,12 @@ class Diagnosis:
     #: Those that lie on a plateau, whatever the coordinates.
     flat: Mask
 
+    @property
+    def meaningful(self) -> Mask:
+        """The entries of a matrix that are more than rounding, which scaling would blow up."""
+        tied = ~(self.inert | self.flat)
+        return np.outer(tied, tied) | np.diag(~self.inert)
+
 
 def _ridges(curvature: Floats, score_variance: Floats, precision: float) -> Floats:
     """Orthonormal directions in which no score moves and the log likelihood is straight."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from biogeme_star.arrays import Floats, Mask
+from biogeme_star.arrays import Floats, Mask, any_of
 from biogeme_star.sampling.anchor import Anchored
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.state import State
@@ -32,7 +32,7 @@ class Restraints:
     """First shapes and loadings are held, then loadings keep their sign, then all are free."""
 
     def __init__(self, start: Floats, lower: Floats, upper: Floats, roles: Roles) -> None:
-        loadings = np.any([np.zeros_like(roles.shapes), *roles.loadings], axis=0)
+        loadings = any_of(roles.loadings, len(start))
         held, least = roles.shapes | loadings, _LEAST_LOADING * start
         self._stages = [(lower, upper)]
         if held.any():

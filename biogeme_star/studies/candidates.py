@@ -5,10 +5,9 @@ from collections import defaultdict
 import numpy as np
 from scipy.special import expit
 
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, any_of
 from biogeme_star.graph.landscape import Landscape
 from biogeme_star.studies.fit import Estimator
-from biogeme_star.studies.labels import Labels
 
 # Ranges of random changes, as multiples of a typical one. Tuned by benchmarks/starts.py.
 _SPREAD, _SPLIT = (0.5, 2.0), (0.2, 0.8)
@@ -28,10 +27,7 @@ class Candidates:
         self._start, self._rng = start, np.random.default_rng([estimator.options.seed or 0, 1])
         self._shares, self._factors = estimator.among(form.shares), estimator.among(form.factors)
         roles = estimator.roles
-        loadings, signless = (
-            np.any([np.zeros_like(roles.shapes), *groups], axis=0)
-            for groups in (roles.loadings, Labels(estimator.problem).sign_groups)
-        )
+        loadings, signless = any_of(roles.loadings, len(start)), estimator.labels.signless
         # The sign of a latent variable's effect, unlike that of a deviation, is for the data.
         self._loadings = loadings & (signless | ~self._factors)
         self._magnitudes = estimator.problem.magnitudes

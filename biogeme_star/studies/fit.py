@@ -34,6 +34,7 @@ from biogeme_star.solver.restraints import Restraints, Roles
 from biogeme_star.solver.search import Search
 from biogeme_star.solver.start import is_possible, is_usable, usable_start
 from biogeme_star.studies.information import Information, information_at
+from biogeme_star.studies.labels import Labels
 from biogeme_star.studies.optima import Optima, Optimum
 from biogeme_star.studies.outcome import Outcome, without_collinearity
 from biogeme_star.threads import single_threaded_blas
@@ -124,6 +125,10 @@ class Estimator:
         shapes = shape_parameters(root) | share_parameters(root)
         return Roles(self.among(shapes), list(map(self.among, loadings(root))))
 
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.problem)
+
     def _schedule(self, population: Population, evaluator: Evaluator) -> Schedule:
         algorithm, objective = self.options.algorithm, evaluator.objective
         rng = np.random.default_rng(self.options.seed or 0)
@@ -192,8 +197,9 @@ class Estimator:
         solution, diagnosis = outcome.solution, outcome.diagnosis
         if self.options.settings.second_derivatives == 'never':
             solution = replace(solution, evaluation=replace(solution.evaluation, hessian=None))
+        kept = diagnosis.meaningful & plain.diagnosis.meaningful
         information = information_at(
-            outcome.objective, solution, population.full, diagnosis.inert, not is_refit
+            outcome.objective, solution, population.full, kept, not is_refit
         )
         unidentified, diverging = diagnosis.unidentified, diagnosis.diverging
         if isinstance(rebased := outcome.objective, Rebased):
@@ -203,6 +209,10 @@ class Estimator:
                 solution, point=rebased.basis @ solution.point, evaluation=evaluation
             )
             unidentified = rebased.support @ unidentified | plain.diagnosis.flat
+        if solution.status is Status.CONVERGED:
+            assert solution.evaluation.bhhh is not None
+            scales = np.sqrt(solution.evaluation.bhhh.diagonal() / evaluator.mean_weight)
+            unidentified = unidentified | self.labels.coinciding(solution.point, scales)
         return Fit(
             solution=solution,
             information=information,
@@ -241,7 +251,7 @@ class Estimator:
                 initial_value = objective.exact_value(model.initial)
             return replace(solution, epochs=solution.epochs + objective.epochs), initial_value
         if initial_value is None and not np.array_equal(point, model.initial):
-            there = evaluator(model.initial, evaluator.full)
+            initial_value = objective.value(model.initial, evaluator.full)
         return solution, there.value if initial_value is None else initial_value
 
     def _undefined(self, objective: Objective, full: Sample, point: Floats) -> DataError:

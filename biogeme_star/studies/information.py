@@ -89,13 +89,11 @@ def _filling(objective: Objective, point: Floats, full: Sample) -> Floats | None
 
 
 def information_at(
-    objective: Objective, solution: Solution, full: Sample, inert: Mask, robust: bool
+    objective: Objective, solution: Solution, full: Sample, kept: Mask, robust: bool
 ) -> Information:
-    """``robust`` is off for a replicate or a fold, whose errors nobody reads."""
+    """With only the entries ``kept``. ``robust`` is off where nobody reads the errors."""
     hessian, bhhh = solution.evaluation.hessian, solution.evaluation.bhhh
     assert bhhh is not None
-    # The entries of a parameter without effect are rounding, which scaling would blow up.
-    kept = np.outer(~inert, ~inert)
     hessian, bhhh = None if hessian is None else hessian * kept, bhhh * kept
     filling = _filling(objective, solution.point, full) if robust else None
     if filling is not None:

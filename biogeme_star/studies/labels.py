@@ -1,19 +1,24 @@
 """Give a fit the signs and the class labels of another fit of the same model."""
 
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from biogeme_star import graph
-from biogeme_star.arrays import Floats, Integers, Mask
+from biogeme_star.arrays import Floats, Integers, Mask, any_of
 from biogeme_star.data.problem import Problem
 from biogeme_star.graph import Node
+from biogeme_star.graph.landscape import share_parameters
 from biogeme_star.graph.numeric import Program
 from biogeme_star.graph.symmetry import latent_classes, sign_symmetries
 
 # A random term is symmetric if its quantiles mirror each other within this share of their range.
 _ASYMMETRY, _QUANTILES, _SAMPLED_DRAWS = 0.1, np.linspace(0.05, 0.95, 7), 10_000
+# Two classes are one if no parameter differs by this many of its errors, with the others held.
+# A search stops within about 0.01 of them, and distinct classes are several apart.
+_COINCIDING = 0.1
 
 
 class Labels:
@@ -42,6 +47,10 @@ class Labels:
         return [np.isin(model.names, list(names)) for names in groups]
 
     @cached_property
+    def signless(self) -> Mask:
+        return any_of(self.sign_groups, len(self._problem.model.names))
+
+    @cached_property
     def classes(self) -> list[Integers]:
         """For each set of interchangeable classes, their parameters by class and by role."""
         model, tables = self._problem.model, []
@@ -54,6 +63,19 @@ class Labels:
                     ]
                     tables.append(np.array(positions))
         return tables
+
+    def coinciding(self, point: Floats, scales: Floats) -> Mask:
+        """The parameters of classes that are really one, and the shares that split it.
+
+        Any split fits as well, and the classes' own errors depend on which one was reached.
+        """
+        model, found = self._problem.model, np.zeros(len(point), dtype=bool)
+        for one, other in (pair for table in self.classes for pair in combinations(table, 2)):
+            gaps = np.abs(point[one] - point[other]) * np.maximum(scales[one], scales[other])
+            if (gaps < _COINCIDING).all():
+                found[one] = found[other] = True
+                found |= np.isin(model.names, list(share_parameters(model.log_likelihood)))
+        return found
 
     def with_signs_of(self, reference: Floats, point: Floats, scales: Floats) -> Floats:
         """The mirror image that is nearest. It is the estimate for mirrored draws."""
@@ -68,8 +90,7 @@ class Labels:
     def with_classes_of(self, reference: Floats, point: Floats, scales: Floats) -> Floats | None:
         """``reference`` with the point's nearest class in each place, or ``None`` if none moved."""
         result, moved = reference.copy(), False
-        signless = np.any([np.zeros(len(point), dtype=bool), *self.sign_groups], axis=0)
-        ours, theirs = (np.where(signless, np.abs(x), x) for x in (reference, point))
+        ours, theirs = (np.where(self.signless, np.abs(x), x) for x in (reference, point))
         for table in self.classes:
             gaps = (ours[table][:, None] - theirs[table][None]) * scales[table].mean(axis=0)
             nearest = linear_sum_assignment((gaps**2).sum(axis=2))[1]

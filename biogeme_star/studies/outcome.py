@@ -43,7 +43,8 @@ def without_collinearity(outcome: Outcome, population: Population, settings: Set
     is_diverging = solution.status is Status.DIVERGING
     if not (solution.status in _AT_REST or is_diverging) or bhhh is None:
         return outcome
-    inside = (model.lower < point) & (point < model.upper) & ~outcome.diagnosis.inert
+    inside = (model.lower < point) & (point < model.upper)
+    inside &= ~(outcome.diagnosis.inert | outcome.diagnosis.flat)
     directions = weak_directions(objective, point, full, bhhh, inside)
     if not directions.size:
         return outcome

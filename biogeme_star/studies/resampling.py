@@ -12,7 +12,6 @@ from biogeme_star.errors import DataError
 from biogeme_star.solver.records import Status
 from biogeme_star.studies.fit import Estimator, Fit
 from biogeme_star.studies.jobs import run_jobs
-from biogeme_star.studies.labels import Labels
 from biogeme_star.studies.progress import progress_bar
 
 logger = logging.getLogger('biogeme.star')
@@ -57,7 +56,6 @@ def _resampled(problem: Problem, seed: np.random.SeedSequence) -> Floats:
 @dataclass(frozen=True, eq=False)
 class _Original:
     estimator: Estimator
-    labels: Labels
     point: Floats
     #: The reciprocals of the standard errors, roughly.
     scales: Floats
@@ -66,7 +64,7 @@ class _Original:
 
 def _replicate(original: _Original, seed: np.random.SeedSequence) -> Floats | None:
     """The estimates, or ``None`` if they do not converge, lose a parameter or swap classes."""
-    estimator, labels, start = original.estimator, original.labels, original.point
+    estimator, labels, start = original.estimator, original.estimator.labels, original.point
     weights = _resampled(estimator.problem, seed)
     fit = _refit(estimator, start, weights)
     relabelled = labels.with_classes_of(start, fit.solution.point, original.scales)
@@ -81,8 +79,7 @@ def _replicate(original: _Original, seed: np.random.SeedSequence) -> Floats | No
 
 def bootstrap(estimator: Estimator, fit: Fit, count: int) -> Bootstrap:
     scales = np.sqrt(np.abs(fit.information.unrebased()[1].diagonal()))
-    labels = Labels(estimator.problem)
-    original = _Original(estimator, labels, fit.solution.point, scales, set(fit.unidentified))
+    original = _Original(estimator, fit.solution.point, scales, set(fit.unidentified))
     seeds = np.random.SeedSequence(estimator.options.seed).spawn(count)
     points: dict[int, Floats | None] = {}
     try:

@@ -15,7 +15,6 @@ from biogeme_star.solver.records import Iteration, Status
 from biogeme_star.studies.candidates import Candidates
 from biogeme_star.studies.fit import Estimator, Fit
 from biogeme_star.studies.jobs import run_jobs
-from biogeme_star.studies.labels import Labels
 from biogeme_star.studies.optima import Optima, Optimum
 from biogeme_star.studies.progress import progress_bar
 from biogeme_star.studies.resampling import uninterrupted
@@ -28,6 +27,8 @@ _STEP_WORK, _FIXED_WORK = 4e6, 5e8
 _SAME_BASIN = 4
 # A summit this many standard errors below another on the sample is lower on all the rows too.
 _STANDARD_ERRORS = 2
+# Of a given number of starts, as of those that 'auto' typically runs.
+_ONE_LOPSIDED_IN = 5
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,10 @@ class _Race:
     ) -> Iterator[tuple[int, Callable[[Floats], Floats]]]:
         """How many starts to run next, and what proposes them."""
         if self._wanted is not None:
-            while (left := self._wanted + 1 - self.optima.starts) > 0:
-                yield min(left, 4 * effort.batch), candidates.next
+            lopsided = self._wanted // _ONE_LOPSIDED_IN if self._form.mixtures else 0
+            for kept, propose in ((lopsided, candidates.next), (0, candidates.lopsided)):
+                while (left := self._wanted + 1 - self.optima.starts - kept) > 0:
+                    yield min(left, 4 * effort.batch), propose
             return
         while self._work <= budget:
             yield effort.batch, candidates.next
@@ -162,8 +165,10 @@ class _Race:
                 return True
             # On fewer rows, a parameter may run away for want of the few that hold it.
             is_lost = scout.has_all_rows and not optima.is_regular(found)
-            by_chance = _STANDARD_ERRORS * scout.error_of_difference(summit, anchor)
-            margin = scout.error if self._form.mixtures else by_chance * optima.is_regular(found)
+            margin = scout.error
+            if not self._form.mixtures:
+                by_chance = _STANDARD_ERRORS * scout.error_of_difference(summit, anchor)
+                margin = by_chance * optima.is_regular(found)
             is_rival = found.value > ranked[0].optimum.value - scout.error
             return found.value > anchor.optimum.value - margin and is_rival and not is_lost
 
@@ -199,7 +204,7 @@ class _Race:
         return bool(distance < (_SAME_BASIN if are_alike else 1 / _SAME_BASIN) * self._scout.error)
 
     def _finish_summit(self, summit: Summit) -> Optimum:
-        labels, point = Labels(self._estimator.problem), summit.optimum.point
+        labels, point = self._estimator.labels, summit.optimum.point
         return self._finish(
             labels.with_signs_of(self._start, point, np.ones(len(point))), summit.steps
         )
