@@ -80,7 +80,8 @@ class Focusing(Auto):
             self._draws *= 2
         self._promise, self._last_gain = -np.inf, np.inf
         sample = Anchored(**vars(sample), anchor=Anchor(point, exact, reduced))
-        return Plan(sample, sample)
+        # With a Hessian sample of its own, a small step corrects the curvature by BFGS.
+        return Plan(sample, replace(sample))
 
     def _learn(self, progress: Progress) -> None:
         self._point, sample = progress.point, self.plan().sample
