@@ -37,6 +37,9 @@ CASES: dict[str, Callable[[], Case]] = {
     'hybrid_panel_x10': partial(swissmetro.hybrid_panel, indicators=30),
     'three_classes': swissmetro.three_classes,
     'optima_hybrid': lambda: Case(*optima_hybrid.specification(), {'number_of_draws': 1000}),
+    'optima_hybrid_10000': lambda: Case(
+        *optima_hybrid.specification(), {'number_of_draws': 10_000}
+    ),
     'destinations': simulated.destinations,
     'size_terms': simulated.size_terms,
     'size_terms_x10': partial(simulated.size_terms, zones=1000),

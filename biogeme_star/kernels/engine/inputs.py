@@ -28,6 +28,8 @@ _MOST_BLOCK_EFFORT = 6e7
 # Python's own work for a block grows with the tape, so a longer one gets larger blocks.
 _USUAL_LINES = 6000
 _LEAST_BLOCK_ROWS = 512
+# Threads wait for each other between blocks. So beyond this many, blocks grow up to this factor.
+_ENOUGH_BLOCKS, _MOST_GROWTH = 64, 4
 
 
 def start_compiling(threads: int) -> None:
@@ -96,7 +98,9 @@ class Inputs:
         rows = max(rows_in_block(cells), _LEAST_BLOCK_ROWS)
         effort = _MOST_BLOCK_EFFORT * max(1, len(tape.code) / _USUAL_LINES)
         busy = int(effort / (self._effort(tape, sample.draws) or 1))
-        return max(1, min(rows, rows_in_block(draws), max(busy, 0 if draws else _LEAST_BLOCK_ROWS)))
+        usual = max(1, min(rows_in_block(draws), max(busy, 0 if draws else _LEAST_BLOCK_ROWS)))
+        even = len(sample) * table.rows // table.units // _ENOUGH_BLOCKS
+        return min(rows, max(usual, min(even, _MOST_GROWTH * usual)))
 
     def check_memory(self, tape: Tape, threads: int) -> None:
         """A unit is worked out whole, with all its rows and draws."""
