@@ -1,4 +1,4 @@
-"""How much more memory this process may take."""
+"""How much more memory this process may take, and when it collects its garbage."""
 
 import gc
 import os

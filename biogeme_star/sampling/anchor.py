@@ -28,6 +28,6 @@ class Anchor:
 
 @dataclass(frozen=True, eq=False)
 class Anchored(Sample):
-    """A sample whose evaluations are to be corrected. ``anchor.reduced`` has a Hessian."""
+    """A sample whose evaluations are to be corrected. Its anchor has any Hessian needed."""
 
     anchor: Anchor = field(kw_only=True)

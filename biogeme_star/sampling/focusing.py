@@ -35,7 +35,7 @@ class Focusing(Auto):
     """After the first few draws, climb in rounds on those that carry the posterior.
 
     A round begins with one pass over all the draws, which picks its sample and anchors it.
-    ``count`` is told of such work.
+    ``count`` is told of such work. ``newton`` says whether the steps use Hessians.
     """
 
     def __init__(
@@ -44,10 +44,12 @@ class Focusing(Auto):
         rng: np.random.Generator,
         objective: EngineObjective,
         count: Callable[[Sample, Need], None],
+        newton: bool,
     ) -> None:
         problem = objective.problem
         super().__init__(population, rng, objective.cost, len(problem.model.names))
         self._objective, self._count = objective, count
+        self._need = Need.HESSIAN if newton else Need.GRADIENT
         self._draws = WIDTH * round((_LEAST_DRAWS + np.sqrt(problem.number_of_draws)) / WIDTH)
         fitting = _MOST_BYTES / (8 * len(population.full) * (len(problem.draws) + 1))
         self._most_draws = min(fitting, _LARGEST_SHARE * problem.number_of_draws)
@@ -73,9 +75,9 @@ class Focusing(Auto):
             return self.exact
         point, full = self._point, self.population.full
         exact, sample = posterior_sample(self._objective, point, full, self._draws)
-        reduced = self._objective.evaluate(point, sample, Need.HESSIAN)
+        reduced = self._objective.evaluate(point, sample, self._need)
         self._count(full, Need.GRADIENT)
-        self._count(sample, Need.HESSIAN)
+        self._count(sample, self._need)
         if exact.value < self._promise:
             self._draws *= 2
         self._promise, self._last_gain = -np.inf, np.inf
@@ -95,11 +97,8 @@ class Focusing(Auto):
 
     def _learn_in_round(self, progress: Progress, sample: Anchored) -> None:
         self._steps += 1
-        first, last_gain, self._last_gain = (
-            sample.anchor.exact.value,
-            self._last_gain,
-            progress.gain,
-        )
+        first = sample.anchor.exact.value
+        last_gain, self._last_gain = self._last_gain, progress.gain
         gained = (progress.value - first) / sample.weights.mean()
         # Away from its anchor, a sample has bumps of its own, which must not be climbed.
         is_at_a_bump = gained > 0 and (not progress.accepted or progress.gain > last_gain)

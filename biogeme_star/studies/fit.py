@@ -136,7 +136,8 @@ class Estimator:
             return Schedule(population)
         if algorithm.schedule == 'auto':
             if isinstance(objective, EngineObjective) and self.problem.draws:
-                return Focusing(population, rng, objective, evaluator.count)
+                newton = self.settings(objective).newton
+                return Focusing(population, rng, objective, evaluator.count, newton)
             return Auto(population, rng, objective.cost, len(self.problem.model.names))
         kind = Published if algorithm.schedule == 'published' else Uniform
         return kind(population, rng, algorithm.initial_width)
