@@ -1,51 +1,29 @@
-"""Time the making of draws, and plot the error of matched points against their number.
+"""Plot the error of matched points against their number.
 
 Usage: python draws.py [FIGURE]
 """
 
 import logging
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from biogeme.draws.factory import DrawFactory
 from cases import CASES, swissmetro
 from matplotlib.figure import Figure
-from runner import HERE, print_header, print_line, print_machine
+from runner import HERE
 
 from biogeme_star import star_newton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.draws import generate_draws
 from biogeme_star.host.specification import prepare
 from biogeme_star.sampling.matching import Matching
 
-SHAPE, DRAWS = (2000, 10_000), 10_000
+DRAWS = 10_000
 POINTS = [16, 32, 64, 128, 256, 512, 1024]
 MODELS = {
     'Optima hybrid': CASES['optima_hybrid'],
     'Swissmetro panel': swissmetro.one_variable_panel,
 }
-
-
-def print_times() -> None:
-    print_header('20 million draws', 'Biogeme, s', 'STAR, s', 'Speed-up', 'Largest gap')
-    model = CASES['swissmetro']().model(number_of_draws=SHAPE[1])
-    for kind in ('NORMAL', 'NORMAL_HALTON2', 'NORMAL_MLHS', 'NORMAL_MLHS_ANTI', 'UNIFORM_MLHS'):
-        made, seconds = [], []
-        for make in (
-            lambda kind: DrawFactory(None).get_generator(kind, 'xi')(*SHAPE),
-            lambda kind: generate_draws(model, {'xi': kind}, SHAPE).values['xi'],
-        ):
-            np.random.seed(1)  # noqa: NPY002 - the stream that both use
-            began = time.perf_counter()
-            made.append(make(kind))
-            seconds.append(time.perf_counter() - began)
-        gap = np.abs(made[0] - made[1].of(slice(None))).max()
-        print_line(
-            kind, *(f'{s:.2f}' for s in seconds), f'{seconds[0] / seconds[1]:.0f}', f'{gap:.0e}'
-        )
 
 
 def plot_errors(path: Path) -> None:
@@ -75,8 +53,6 @@ def plot_errors(path: Path) -> None:
 
 if __name__ == '__main__':
     logging.getLogger('biogeme').setLevel(logging.ERROR)
-    print_machine()
-    print_times()
     plot_errors(
         Path(sys.argv[1]) if sys.argv[1:] else HERE.parent / 'docs/figures/matched_draws.png'
     )

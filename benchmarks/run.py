@@ -25,6 +25,7 @@ from runner import (
 )
 
 ENGINE_CASES = ['regret', 'size_terms', 'wide_panel', 'best_worst', 'nested_panel', 'hybrid_panel']
+DRAW_TYPES = ['NORMAL', 'NORMAL_HALTON2', 'NORMAL_MLHS', 'NORMAL_MLHS_ANTI', 'UNIFORM_MLHS']
 STEPS = ['report_200', 'report_1000', 'shares', 'elasticities', 'intervals', 'stability']
 STEPS += ['initial_likelihood', 'choice_sets']
 
@@ -186,6 +187,20 @@ class Benchmark:
             errors = np.abs(np.divide(auto['robust_std_err'], full['robust_std_err']) - 1).max()
             print_line(Path(case).stem, *_schedules(full, auto), f'{errors:.0e}')
 
+    def making(self) -> None:
+        """Biogeme and the baseline are run once."""
+        print_header(
+            'Draws', 'Biogeme, s', f'{self.commit}, s', 'Now, s', 'Speed-up', 'Largest gap'
+        )
+        with checked_out(self.commit) as environment:
+            for kind in self.cases or DRAW_TYPES:
+                stock = in_fresh_process('making', kind, 'stock')
+                theirs = in_fresh_process('making', kind, 'star', **environment)
+                ours = self.repeated('making', kind, 'star')
+                gap = np.abs(np.subtract(ours['last_unit'], stock['last_unit'])).max()
+                times = (f'{run["seconds"]:.2f}' for run in (stock, theirs, ours))
+                print_line(kind, *times, f'{theirs["seconds"] / ours["seconds"]:.1f}', f'{gap:.0e}')
+
     def workflow(self) -> None:
         self.against_stock(['bootstrap', 'catalog'])
 
@@ -280,7 +295,9 @@ if __name__ == '__main__':
     )
     parser.add_argument('--baseline', default='e6204be', help='the commit for the suite baseline')
     parser.add_argument(
-        '--cases', nargs='+', help='other cases for engine, baseline, draws, steps or scripts'
+        '--cases',
+        nargs='+',
+        help='other cases for engine, baseline, draws, making, steps or scripts',
     )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
