@@ -171,7 +171,7 @@ class Antithetic(_Filled):
 
 
 def _by_block(values: Floats, fill: Callable[[slice], object], threads: int) -> None:
-    size = rows_in_block(8 * values.shape[1])
+    size = rows_in_block(2 * values.shape[1])
     list(map_in_threads(fill, [slice(k, k + size) for k in range(0, len(values), size)], threads))
 
 
@@ -209,14 +209,12 @@ class NativeType:
                 (shape[0], shape[1] // 2), in_memory, threads
             )
             return Antithetic(half, 0.5 if self.distribution == 'UNIFORM' else 0.0)
-        if self.is_latin:
-            values = _latin_hypercube(shape)
-            _by_block(values, lambda units: distribute(values[units], self.distribution), threads)
-            return StoredDraws(values)
-        uniform: Draws = (
-            Halton(self.halton_base, shape) if self.halton_base else PseudoRandom(shape)
-        )
-        if self.halton_base and self.is_rotated:
-            uniform = Rotated(uniform)
-        draws = Distributed(uniform, self.distribution)
-        return stored(draws, threads) if in_memory else draws
+        if self.halton_base:
+            uniform = Halton(self.halton_base, shape)
+            draws = Distributed(Rotated(uniform) if self.is_rotated else uniform, self.distribution)
+            return stored(draws, threads) if in_memory else draws
+        if not (in_memory or self.is_latin):
+            return Distributed(PseudoRandom(shape), self.distribution)
+        values = _latin_hypercube(shape) if self.is_latin else np.random.random_sample(shape)  # noqa: NPY002
+        _by_block(values, lambda units: distribute(values[units], self.distribution), threads)
+        return StoredDraws(values)
