@@ -25,6 +25,7 @@ CASES: dict[str, Callable[[], Case]] = {
     'mixed': london.mixed,
     'panel': partial(london.mixed, panel=True),
     'mixed_10000': partial(london.mixed, draws=10_000),
+    'mixed_one_10000': partial(london.mixed, draws=10_000, random=1),
     'bootstrap': partial(london.logit, mnl_s),
     'catalog': london.catalog,
     'swissmetro': swissmetro.logit,

@@ -69,9 +69,10 @@ def box_cox() -> Case:
     return Case(london(), models.loglogit(utilities, None, lpmc.travel_mode))
 
 
-def mixed(panel: bool = False, draws: int = 100) -> Case:
+def mixed(panel: bool = False, draws: int = 100, random: int = 3) -> Case:
     utilities = mnl_s.utilities()
-    for mode, time, base in ((1, 'dur_walking', 2), (3, 'dur_pt_bus', 3), (4, 'dur_driving', 5)):
+    times = (1, 'dur_walking', 2), (3, 'dur_pt_bus', 3), (4, 'dur_driving', 5)
+    for mode, time, base in times[:random]:
         spread = Beta(f's_{time}', 1, None, None, 0)
         utilities[mode] += spread * Draws(f'xi_{time}', f'NORMAL_HALTON{base}') * Variable(time)
     probability = models.logit(utilities, None, lpmc.travel_mode)
