@@ -16,7 +16,7 @@ from biogeme.expressions import (
     log,
 )
 from cases.families import beta, logit, trajectory, trips, utilities
-from helpers import assert_same_optimum, evaluate, logit_model, objective_of, star
+from helpers import EVERYTHING, assert_same_optimum, evaluate, logit_model, objective_of, star
 from numpy.testing import assert_allclose
 from scipy import stats
 from test_workflow import bootstrapped, interrupt_at
@@ -197,6 +197,17 @@ def test_rounds_on_the_posterior_end_at_the_optimum_of_all_the_draws(kind, calls
         assert results.final_log_likelihood == pytest.approx(full.final_log_likelihood, abs=1e-3)
     else:
         assert_same_optimum(results, full, errors_within=1e-3)
+
+
+def test_the_last_step_brings_the_hessian_that_confirms_it(calls):
+    passes = calls(EngineObjective, 'evaluate')
+    results = star(sharp_panel('normal'))
+    at_the_optimum = [
+        need
+        for objective, point, sample, *need in passes
+        if objective.draws(sample) == DRAWS and np.array_equal(point, results.beta_values)
+    ]
+    assert at_the_optimum == [[EVERYTHING]]
 
 
 def test_rounds_do_not_depend_on_the_threads_and_can_be_cut_short():

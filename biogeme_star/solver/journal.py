@@ -50,7 +50,7 @@ class Journal:
             iteration=len(self.iterations) + 1,
             width=plan.width,
             rows=len(plan.sample),
-            hessian_rows=len(plan.hessian_sample),
+            hessian_rows=len(evaluator.full if state.is_exact else plan.hessian_sample),
             draws=evaluator.objective.draws(plan.sample),
             log_likelihood=state.evaluation.value,
             relative_gradient=float(state.relative_gradient.max()),

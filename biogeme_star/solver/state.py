@@ -20,6 +20,8 @@ _UNINFORMATIVE = -10
 _SMALL_GAIN = 2.0
 # Newton's method squares the error, so a step that gains less than this is likely the last.
 _LAST_GAIN = 0.05
+# With a sampled Hessian, the same holds at this multiple of the tolerance (benchmarks/run.py).
+_LAST_TOLERANCES = 5
 # BFGS corrections can drift far from the truth. This many more than parameters are the limit.
 _FRESH_AFTER = 10
 # Powell's (1978) least share of the expected curvature along a step.
@@ -114,7 +116,8 @@ class States:
             known = source
         elif known is None:
             known = self._evaluate(point, plan.sample)
-        exact = self.newton and plan.hessian_sample is self._evaluate.full
+        origin = plan.sample if source is known else plan.hessian_sample
+        exact = self.newton and origin is self._evaluate.full
         return self.with_curvature(point, plan, known, self._curvature(point, plan, source), exact)
 
     def replanned(self, state: State, plan: Plan) -> State:
@@ -128,10 +131,15 @@ class States:
 
     def trial(self, state: State, step: Step) -> Evaluation:
         """The evaluation at the step's end, with the matrices likely to be needed there."""
-        plan, need = state.plan, Need.GRADIENT
+        plan, need, gain = state.plan, Need.GRADIENT, step.gain / self._evaluate.mean_weight
         if self.newton and plan.is_reusable and plan.hessian_sample is plan.sample:
-            last = state.is_exact and step.gain < _LAST_GAIN * self._evaluate.mean_weight
+            last = state.is_exact and gain < _LAST_GAIN
             need = Need.HESSIAN | Need.BHHH if last else Need.HESSIAN
+        elif self.newton and plan.sample is self._evaluate.full:
+            # A step that the region cut short gains little too, but is not the last.
+            is_whole = step.gain >= state.model.newton.gain
+            last = is_whole and gain < _LAST_TOLERANCES * self._settings.tolerance
+            need = Need.HESSIAN | Need.BHHH if last else Need.GRADIENT
         return self._evaluate(step.point, plan.sample, need)
 
     def after(self, state: State, step: Step, trial: Evaluation, agreement: float) -> State:
