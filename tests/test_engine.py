@@ -31,7 +31,7 @@ from scipy.special import expit, ndtr
 from biogeme_star import StarNewton
 from biogeme_star.data.blocks import Sample
 from biogeme_star.kernels.engine import machine_code
-from biogeme_star.kernels.engine.circuit import DRAW, POINT
+from biogeme_star.kernels.engine.circuit import DRAW, POINT, ROW
 from biogeme_star.kernels.engine.interpreter import interpreter
 from biogeme_star.kernels.engine.objective import EngineObjective
 from biogeme_star.kernels.engine.vector_math import INTEGER, WIDTH
@@ -176,6 +176,55 @@ def test_random_likelihoods_match_biogeme(seed):
         return logit_model(frame, formula, 'w' if seed % 2 else None, panel, number_of_draws=5)
 
     assert_matches_biogeme(build, ENGINE, seed, ['auto'])
+
+
+def panel_mixture(kernel):
+    formula = ex.log(ex.MonteCarlo(ex.PanelLikelihoodTrajectory(kernel)))
+    return logit_model(trips(60).groupby('person').head(3), formula, 'w', True, number_of_draws=11)
+
+
+def correlated_tastes(count, full=True):
+    draws = [ex.Draws(f'xi{k}', f'NORMAL_HALTON{base}') for k, base in enumerate((2, 3, 5)[:count])]
+    return [
+        beta(f'mean{k}')
+        + sum(beta(f's{k}{j}', 0.3) * draws[j] for j in range(0 if full else k, k + 1))
+        for k in range(count)
+    ]
+
+
+def by_tastes(time, cost, constant):
+    return {
+        m: time * Variable(f'time{m}') + cost * Variable(f'cost{m}') + (m == 2) * constant
+        for m in MODES
+    }
+
+
+RANDOM_COEFFICIENTS = {
+    'alone': lambda a, b, c: logit(by_tastes(a, b, c)),
+    'beside an index': lambda a, b, c: logit(utilities(a, b + c * SENIOR)),
+    'one inside another': lambda a, b, c: logit(by_tastes(a, -ex.exp(a * b), c * INCOME)),
+    'nested': lambda a, b, c: ex.exp(nested(by_tastes(a, -ex.exp(b), c))),
+    'squared': lambda a, b, c: ex.exp(-((a * Variable('time1') + b + c - Variable('time2')) ** 2)),
+    'to the power 0': lambda a, b, c: ex.exp((a * Variable('time1')) ** 0) * logit(utilities(b, c)),
+}
+
+
+@pytest.mark.parametrize('kernel', RANDOM_COEFFICIENTS)
+def test_correlated_coefficients_in_a_panel_match_biogeme(kernel):
+    def build():
+        return panel_mixture(RANDOM_COEFFICIENTS[kernel](*correlated_tastes(3)))
+
+    assert_matches_biogeme(build, ENGINE, 0, ['auto'])
+
+
+def test_correlations_add_no_work_to_a_row():
+    def effort(full):
+        model = panel_mixture(logit(by_tastes(*correlated_tastes(3, full))))
+        return objective_of(model)[0].passes.hessian.tape.effort
+
+    independent, correlated = effort(False), effort(True)
+    assert correlated[DRAW] > independent[DRAW]
+    assert [correlated[level] for level in (ROW, POINT)] == [independent[ROW], independent[POINT]]
 
 
 def many_parameters(mixed, panel):

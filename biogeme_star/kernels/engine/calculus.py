@@ -1,7 +1,7 @@
 """The partial derivatives of each operation, and sparse gradients by forward accumulation."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import pi, sqrt
 
 from biogeme_star.kernels.engine.circuit import Circuit, Value
@@ -92,21 +92,28 @@ def combine(c: Circuit, terms: Iterable[tuple[Value, Gradient]]) -> Gradient:
     return {leaf: c.add(slopes) for leaf, slopes in parts.items()}
 
 
+def expanded(c: Circuit, gradient: Gradient, inner: Mapping[Value, Gradient]) -> Gradient:
+    """By the chain rule, through the leaves that have an ``inner`` gradient."""
+    return combine(c, ((slope, inner.get(leaf, {leaf: c.one})) for leaf, slope in gradient.items()))
+
+
 class Gradients:
     """Gradients for the parameters or for the shifts, worked out on demand.
 
-    ``indices`` has the gradient of each linear index, which is otherwise a leaf of its own.
+    A linear index is a leaf up to the sum over rows, and a random coefficient up to that over
+    draws. ``indices`` and ``coefficients`` have their own gradients.
     """
 
-    def __init__(self, circuit: Circuit, depends: int, indices: dict[Value, Gradient]) -> None:
-        self._circuit, self._depends, self._indices = circuit, depends, indices
-        self._known: dict[Value, Gradient] = {}
-
-    def expanded(self, gradient: Gradient) -> Gradient:
-        """The same gradient, for parameters alone."""
-        one = self._circuit.one
-        terms = ((slope, self._indices.get(leaf, {leaf: one})) for leaf, slope in gradient.items())
-        return combine(self._circuit, terms)
+    def __init__(
+        self,
+        circuit: Circuit,
+        depends: int,
+        indices: Mapping[Value, Gradient],
+        coefficients: Mapping[Value, Gradient],
+    ) -> None:
+        self._circuit, self._depends = circuit, depends
+        self._indices, self._coefficients = indices, coefficients
+        self._known = {value: {value: circuit.one} for value in coefficients}
 
     def __getitem__(self, root: Value) -> Gradient:
         c, known = self._circuit, self._known
@@ -129,7 +136,9 @@ class Gradients:
             return {value: c.one} if c.depends[value] & self._depends else {}
         inner = combine(c, ((slope, self._known[arg]) for arg, slope in pairs))
         if op == 'sum_rows':
-            return {leaf: c.sum_rows(slope) for leaf, slope in self.expanded(inner).items()}
+            inner = expanded(c, inner, self._indices)
+            return {leaf: c.sum_rows(slope) for leaf, slope in inner.items()}
         if op == 'sum_draws':
+            inner = expanded(c, inner, self._coefficients)
             return {leaf: c.sum_draws(slope) for leaf, slope in inner.items()}
         return inner

@@ -63,6 +63,9 @@ class Circuit:
         return self.payloads[value] if self.ops[value] == 'constant' else None
 
     def apply(self, op: str, *args: Value) -> Value:
+        if op == 'power' and self.number(args[1]) == 0:
+            # It no longer has its base's level, and a sum over that level must know.
+            return self.one
         level = depends = 0
         for arg in args:
             level |= self.levels[arg]

@@ -11,10 +11,17 @@ parameters × operations.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from biogeme_star.kernels.engine.calculus import Gradient, Gradients, partials, second_partials
+from biogeme_star.kernels.engine.calculus import (
+    Gradient,
+    Gradients,
+    expanded,
+    partials,
+    second_partials,
+)
 from biogeme_star.kernels.engine.circuit import (
     BY_DRAW,
     DRAW,
@@ -55,8 +62,26 @@ class Derivatives:
     ) -> None:
         """``rows`` is their mean number in a unit."""
         self._circuit, self._root, self._indices, self._rows = circuit, root, indices, rows
-        self._gradients = Gradients(circuit, PARAMETERS, indices)
         self._backwards = circuit.below([root], PARAMETERS)[::-1]
+        plain = Gradients(circuit, PARAMETERS, indices, {})
+        self._coefficients = {value: plain[value] for value in self._random_coefficients()}
+        self._gradients = Gradients(circuit, PARAMETERS, indices, self._coefficients)
+        #: Like entries, for the pairs with a random coefficient, but still with their draws.
+        self._deferred: dict[tuple[Value, Value, int], list[Value]] = defaultdict(list)
+
+    def _random_coefficients(self) -> Iterator[Value]:
+        """The values with several parameters that a draw gives to all the rows of a panel."""
+        c = self._circuit
+
+        def variable(value: Value) -> list[Value]:
+            return [arg for arg in c.args[value] if c.depends[arg] & PARAMETERS]
+
+        used = (arg for v in self._backwards if c.levels[v] == POINT for arg in variable(v))
+        for value in dict.fromkeys(used):
+            while c.levels[value] == DRAW and len(args := variable(value)) == 1:
+                (value,) = args
+            if c.levels[value] == DRAW:
+                yield value
 
     def _domain(self, value: Value) -> int:
         """The level of the value's adjoint: each unit has its own, even for a parameter."""
@@ -122,6 +147,7 @@ class Derivatives:
                 squares[arg].append(self._passed_down(weight, value, arg))
             else:
                 self._add_product(level, weight, value, value, result)
+        self._add_deferred(result)
         return result
 
     def _size(self, gradient: Gradient, level: int) -> int:
@@ -140,8 +166,8 @@ class Derivatives:
         parameters = {k for leaf in gradient for k in self._indices.get(leaf, (leaf,))}
         if level != POINT and len(parameters) >= len(gradient):
             return gradient
-        expanded = self._gradients.expanded(gradient)
-        return expanded if self._size(expanded, level) < self._size(gradient, level) else gradient
+        other = expanded(self._circuit, gradient, self._indices)
+        return other if self._size(other, level) < self._size(gradient, level) else gradient
 
     def _rows_first(self, terms: list[tuple[Value, Value, Value]]) -> bool:
         """Whether it is less work to sum these over the rows before the draws."""
@@ -157,17 +183,43 @@ class Derivatives:
         right = left if a == b else self._compact(b, level)
         sizes = self._size(left, level), self._size(right, level)
         if sizes[0] * sizes[1] > _MOST_ENTRIES and min(sizes) > 1:
-            left = self._gradients.expanded(left)
-            right = left if a == b else self._gradients.expanded(right)
+            left = expanded(c, left, self._indices | self._coefficients)
+            right = left if a == b else expanded(c, right, self._indices | self._coefficients)
             into.products.append(OuterProduct(level, weight, left, right))
-            return
-        terms = []
+        else:
+            self._add_entries(level, weight, left, right, a == b, into)
+
+    def _add_entries(
+        self,
+        level: int,
+        weight: Value,
+        left: Gradient,
+        right: Gradient,
+        is_square: bool,
+        into: Curvature,
+    ) -> None:
+        c, terms = self._circuit, []
         for i, slope in left.items():
             weighted = c.multiply(weight, slope)
-            terms += [(i, j, c.multiply(weighted, right[j])) for j in right if a != b or i <= j]
+            for j in (j for j in right if i <= j or not is_square):
+                term = c.multiply(weighted, right[j])
+                term = c.scale(2, term) if i == j and not is_square else term
+                if i in self._coefficients or j in self._coefficients:
+                    self._deferred[min(i, j), max(i, j), level].append(term)
+                else:
+                    terms.append((i, j, term))
         rows_first = level == POINT and self._rows_first(terms)
         target = UNIT if rows_first else level & ~BY_DRAW
         for i, j, term in terms:
             total = c.sum_draws(c.sum_rows(term)) if rows_first else c.reduce(term, level, target)
-            twice = a != b and i == j
-            into.entries[min(i, j), max(i, j), target].append(c.scale(2, total) if twice else total)
+            into.entries[min(i, j), max(i, j), target].append(total)
+
+    def _add_deferred(self, into: Curvature) -> None:
+        """Each pair is spread over its parameters once, for all its terms and all the rows."""
+        c, weights = self._circuit, defaultdict(list)
+        for (i, j, level), terms in self._deferred.items():
+            target = level if i in self._indices or j in self._indices else DRAW
+            weights[i, j, target].append(c.reduce(c.add(terms), level, target))
+        for (i, j, level), terms in weights.items():
+            left, right = (self._coefficients.get(leaf, {leaf: c.one}) for leaf in (i, j))
+            self._add_entries(level, c.add(terms), left, right, i == j, into)

@@ -37,7 +37,7 @@ class Kind(IntEnum):
 #: operand, the result first: an offset in the workspace, a space and a kind.
 FIELDS = 3
 #: The most terms that one instruction adds up: scalar × vector, and vector × vector.
-MOST_TERMS = {'linear': 4, 'products': 2}
+MOST_TERMS = {'linear': 6, 'products': 2}
 #: The sums over draws in 'dots_draws'. Each has its result and two vectors.
 DOTS = 4
 

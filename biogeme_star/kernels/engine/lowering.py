@@ -81,8 +81,13 @@ class Lowering:
         """The factors of a sum of products that has no other use. Otherwise 1 and the value."""
         c, lowered = self.circuit, self.values[value]
         args = c.args[lowered]
-        if c.ops[lowered] in MOST_TERMS and args[0] == c.zero and self._uses[value] == 1:
-            return list(zip(args[1::2], args[2::2], strict=True))
+        if c.ops[lowered] in MOST_TERMS and self._uses[value] == 1:
+            pairs = list(zip(args[1::2], args[2::2], strict=True))
+            if args[0] == c.zero:
+                return pairs
+            has_room = c.ops[lowered] == 'linear' and len(pairs) < MOST_TERMS['linear']
+            if has_room and c.levels[args[0]] == c.levels[lowered]:
+                return [(c.one, args[0]), *pairs]
         return [(c.one, lowered)]
 
     def _reduced(self, op: str, value: Value, level: int) -> Value:
@@ -126,9 +131,9 @@ class Lowering:
         c, emit = self.circuit, self.emit
         number = c.number(power)
         if number is not None and number % 1 == 0 and abs(number) <= _LARGEST_WHOLE_POWER:
-            result = c.one
-            for count in range(abs(int(number))):
-                result = emit('multiply', result, base) if count else base
+            result = base
+            for _ in range(1, abs(int(number))):
+                result = emit('multiply', result, base)
             return emit('reciprocal', result) if number < 0 else result
 
         def is_whole(x: Value) -> Value:

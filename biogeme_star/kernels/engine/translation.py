@@ -12,7 +12,7 @@ from biogeme_star.data.problem import Problem
 from biogeme_star.errors import NotApplicable
 from biogeme_star.graph import Node
 from biogeme_star.graph.formulas import spelt_out
-from biogeme_star.graph.linear import coefficients
+from biogeme_star.graph.linear import Form, coefficients
 from biogeme_star.graph.log_domain import in_log_domain
 from biogeme_star.kernels.engine.calculus import Gradient, Gradients
 from biogeme_star.kernels.engine.circuit import (
@@ -117,6 +117,12 @@ class Translation:
         self._varies: dict[Node, bool] = {}
 
         root, self.quadrature_points = on_one_axis(problem.model.log_likelihood)
+        # In a panel that needs no other index, means share their random coefficients' derivatives.
+        self._indexes_means = self.row_level != ROW or any(
+            self._needs_index(self._forms[utility], for_means=False)
+            for choice in graph.find([root], *graph.CHOICE_MODELS)
+            for utility in graph.utilities(choice)
+        )
         root = in_log_domain(root)
         self.roots = list(map(self._value, root.args if root.op == 'outputs' else [root]))
 
@@ -161,7 +167,7 @@ class Translation:
             return self._integral(node)
         if node.op == 'derive':
             function, shift = map(self._value, node.args)
-            return Gradients(c, SHIFTS, {})[function].get(shift, c.zero)
+            return Gradients(c, SHIFTS, {}, {})[function].get(shift, c.zero)
         if node.op == 'belongs':
             x = self._value(node.args[0])
             return c.add([c.apply('equal', x, c.constant(code)) for code in node.payload])
@@ -176,12 +182,17 @@ class Translation:
             return self._value(condition)
         return self._value(Node('!=', (condition, graph.ZERO)))
 
+    def _needs_index(self, form: Form, for_means: bool) -> bool:
+        own = list(coefficients(form).values())
+        random = {data for factor, data in form.items() if factor.is_random}
+        counted = [data for data in own if for_means or data not in random]
+        return len(counted) > 1 and max(map(self._level, own)) == self.row_level
+
     def _linear(self, node: Node) -> Value:
         c, form = self.circuit, self._forms[node]
-        linear = coefficients(form)
         terms = []
-        if len(linear) > 1 and max(map(self._level, linear.values())) == self.row_level:
-            terms.append(self._index(linear))
+        if self._needs_index(form, self._indexes_means):
+            terms.append(self._index(coefficients(form)))
             form = {factor: data for factor, data in form.items() if factor.op != 'parameter'}
         # A random coefficient is put together once, for all its rows and alternatives.
         by_data = defaultdict(list)
