@@ -33,10 +33,15 @@ _LEAST_EXACT_LOG = -20.0
 
 def _plain_parts(root: Node) -> list[Node]:
     """The largest parts that NumPy can evaluate. JAX then has little to compile."""
+    # The parts with draws are split by draw first, and by row within that.
+    rows_outside = any(
+        graph.find(n.args, *graph.OVER_DRAWS) for n in graph.find([root], 'panel_sum')
+    )
+    leaves = {'parameter'} if rows_outside else {'parameter', 'draw'}
     plain: set[Node] = set()
     for node in graph.postorder([root], lambda node: not node.is_data):
         elementary = is_elementary(node) and node.op != 'normal_cdf'
-        if node.is_data or node.op == 'parameter' or (elementary and plain.issuperset(node.args)):
+        if node.is_data or node.op in leaves or (elementary and plain.issuperset(node.args)):
             plain.add(node)
     order = graph.postorder([root], lambda node: node not in plain)
     return [node for node in order if node in plain and node.op != 'constant']

@@ -32,7 +32,7 @@ _OPERATION_COST, _COMPILATION_COST = 3.0, 2e7
 class Batch(NamedTuple):
     """Units on the first axis of each array, padded to a fixed number with a valid unit."""
 
-    #: One array of shape (units, rows of a unit) for each input.
+    #: One array of shape (units, rows of a unit) for each input. A random one has draws between.
     inputs: list[Any]
     observed: Any
     draws: list[Any]
@@ -46,6 +46,7 @@ class UnitFormula:
     def __init__(self, problem: Problem, root: Node, inputs: Sequence[Node]) -> None:
         self._problem, self._root, self._program = problem, root, Program(inputs)
         self._parameters = list(map(graph.parameter, problem.model.names))
+        self._leaves = [Node('draw', payload=name) for name in problem.draws]
 
     def batch(self, theta: Floats, sample: Sample, size: int, length: int) -> Batch:
         table = self._problem.table
@@ -54,7 +55,6 @@ class UnitFormula:
         observed = periods < table.lengths[units, None]
         rows = table.first_rows(units)[:, None] + periods * observed
         known = {node: table.columns[node.payload][rows] for node in self._program.columns}
-        inputs = self._program(known | dict(zip(self._parameters, theta, strict=True)))
         points = sample.points
         draws = [
             source.of(sample.units, sample.draws) if points is None else points.values[name]
@@ -65,24 +65,33 @@ class UnitFormula:
             longer = np.pad(lines, ((0, size - len(sample)), (0, 0)), 'edge')
             return longer.astype(HOST_FLOAT, copy=False)
 
+        draws = list(map(padded, draws))
+        known |= {leaf: x.T[:, :, None] for leaf, x in zip(self._leaves, draws, strict=True)}
+        inputs = self._program(known | dict(zip(self._parameters, theta, strict=True)))
+
+        def spread(node: Node, values: Floats) -> Any:
+            axes = draws[0].shape[1:] if node.is_random else ()
+            whole = np.broadcast_to(values, axes + rows.shape).astype(HOST_FLOAT, copy=False)
+            return np.moveaxis(whole, -2, 0)
+
         return Batch(
-            [
-                np.broadcast_to(values, rows.shape).astype(HOST_FLOAT, copy=False)
-                for values in inputs
-            ],
+            list(map(spread, self._program.outputs, inputs)),
             observed,
-            list(map(padded, draws)),
+            draws,
             None if points is None else padded(points.weights),
         )
 
     def __call__(self, theta: list[Array], unit: Batch) -> Array:
-        history = dict(zip(self._program.outputs, unit.inputs, strict=True))
+        given = list(zip(self._program.outputs, unit.inputs, strict=True))
+        history = {node: values for node, values in given if not node.is_random}
+        random_history = {node: values for node, values in given if node.is_random}
         inputs = dict(zip(self._parameters, theta, strict=False))
         inputs |= {node: values[0] for node, values in history.items()}
-        leaves = [Node('draw', payload=name) for name in self._problem.draws]
-        draws = dict(zip(leaves, unit.draws, strict=True))
+        draws = dict(zip(self._leaves, unit.draws, strict=True))
         weights = 1.0 if unit.draw_weights is None else unit.draw_weights
-        return Scope(inputs, draws, history, unit.observed, weights).trace(self._root)
+        return Scope(inputs, draws, history, unit.observed, random_history, weights).trace(
+            self._root
+        )
 
 
 class GeneralObjective(Objective):

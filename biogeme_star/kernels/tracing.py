@@ -67,6 +67,8 @@ class Scope:
     #: Vectors over a person's rows, padded with a valid row, and which of them are real.
     history: Mapping[Node, Array]
     observed: Array
+    #: Matrices over the draws and then the rows, for the parts that were worked out beforehand.
+    random_history: Mapping[Node, Array]
     #: Those of weighted points.
     draw_weights: Array | float = 1.0
     _known: dict[Node, Array] = field(default_factory=dict, init=False)
@@ -148,14 +150,22 @@ class Scope:
 
     def _integral(self, node: Node) -> Array:
         if node.payload is None:
-            bound = dict(self.draws)
+            bound = {**self.draws, **self.random_history}
             count = next((len(values) for values in bound.values()), 1)
             weights = np.full(count, 1 / count) * self.draw_weights
         else:
             name, count = node.payload
             points, weights = normal_quadrature(count)
             bound = {Node('random_variable', payload=name): jnp.asarray(points, dtype=HOST_FLOAT)}
-        values = self._map(bound, count, lambda scope: [scope.trace(arg) for arg in node.args])
+
+        def integrand(scope: Scope) -> list[Array]:
+            if node.payload is None:
+                rows = {part: scope.inputs[part] for part in self.random_history}
+                scope = scope.binding({part: values[0] for part, values in rows.items()})
+                scope = replace(scope, history={**self.history, **rows})
+            return [scope.trace(arg) for arg in node.args]
+
+        values = self._map(bound, count, integrand)
         if node.op in graph.INTEGRALS:
             return jnp.sum(values[0] * weights.astype(HOST_FLOAT))
         both = _scaled_sum(values[0], values[1], weights.astype(HOST_FLOAT))
