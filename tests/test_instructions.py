@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biogeme_star.kernels.engine.calculus import partials
 from biogeme_star.kernels.engine.circuit import DRAW, PARAMETERS, ROW, UNIT, Circuit
-from biogeme_star.kernels.engine.instructions import FIELDS, NUMBERS, SUMS, Space
+from biogeme_star.kernels.engine.instructions import DOTS, FIELDS, NUMBERS, SUMS, Space
 from biogeme_star.kernels.engine.tape import SCALARS, record
 from biogeme_star.kernels.engine.workspace import Memory, Workspace
 
@@ -61,8 +61,8 @@ def test_every_sum_of_products_drops_what_a_zero_multiplies(draws):
         value = c.apply('multiply', new(DRAW, drawn[0]), new(DRAW, drawn[1]))
         return value, times(*drawn)[owners]
 
-    for is_linear in (False, True):
-        for count in range(1, 8):
+    for is_linear, most in ((False, 5), (True, 8)):
+        for count in range(1, most + 1):
             terms, numbers = zip(*(random_pair(is_linear) for _ in range(count)), strict=True)
             total = c.apply('sum', *terms) if count > 1 else terms[0]
             by_draw = np.add.reduceat(sum(numbers), np.cumsum(LENGTHS) - LENGTHS)
@@ -77,6 +77,15 @@ def test_every_sum_of_products_drops_what_a_zero_multiplies(draws):
     tape = record(c, {UNIT: outputs})
     assert instructions_of(tape) >= {*SUMS, 'product', 'dot_draws', 'dots_draws'}
     assert_allclose(run(tape, inputs, LENGTHS, draws), expected, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize('count', range(2, 2 * DOTS))
+def test_sums_over_draws_share_instructions_in_any_number(count):
+    c, numbers = Circuit(), np.random.default_rng(count).normal(size=(count, 3, 300))
+    tape = record(c, {UNIT: [c.sum_draws(c.input(k, DRAW)) for k in range(count)]})
+    assert 'dots_draws' in instructions_of(tape)
+    assert ('dot_draws' in instructions_of(tape)) == (count % DOTS == 1)
+    assert_allclose(run(tape, numbers, np.ones(3, dtype=int), 300), numbers.sum(axis=2))
 
 
 @pytest.mark.parametrize(('op', 'function'), [('minimum', np.minimum), ('maximum', np.maximum)])

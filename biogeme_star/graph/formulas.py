@@ -164,25 +164,6 @@ _IN_SAFE_MODE: dict[str, Callable[..., Node]] = {
 ALTERED_BY_SAFE_MODE = frozenset(_IN_SAFE_MODE)
 
 
-def _largest(nodes: Sequence[Node]) -> Node:
-    """As a balanced tree, since a chain over many alternatives would overflow the stack."""
-    if len(nodes) == 1:
-        return nodes[0]
-    half = len(nodes) // 2
-    return _apply('flat_maximum', _largest(nodes[:half]), _largest(nodes[half:]))
-
-
-def _peak(node: Node) -> Node:
-    count = len(node.args) // 2
-    # With no term at all, a finite peak still lets the sum come out as 0.
-    lowest = constant(-_FLOAT.max / 2)
-    candidates = [
-        exponent if weight.op == 'constant' else _apply('where', weight, exponent, lowest)
-        for weight, exponent in zip(node.args[:count], node.args[count:], strict=True)
-    ]
-    return _largest([lowest, *candidates])
-
-
 def _scaled_sum(node: Node) -> Node:
     count, peak = len(node.args) // 2, Node('peak', node.args)
     return add(
@@ -203,7 +184,6 @@ _FORMULAS: dict[str, Callable[[Node], Node]] = {
     'logit': _logit,
     'mev': _mev,
     'ordered': _ordered,
-    'peak': _peak,
     'scaled_sum': _scaled_sum,
 }
 

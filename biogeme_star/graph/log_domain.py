@@ -10,11 +10,14 @@ Mantissas may be 0 or negative, so a class share on its bound keeps its derivati
 """
 
 from collections.abc import Sequence
+from sys import float_info
 from typing import NamedTuple
 
 from biogeme_star import graph
 from biogeme_star.graph import ONE, ZERO, Node
 
+#: The peak of no terms at all. It is finite, so that their sum still comes out as 0.
+LOWEST_PEAK = -float_info.max / 2
 _PROBABILITIES = graph.CHOICE_MODELS | graph.INTEGRALS | {'panel_sum', 'ordered'}
 # The Hessian of a product has a term for each pair of factors, and that of their logs does not.
 _MOST_MANTISSA_FACTORS = 2

@@ -11,10 +11,18 @@ from scipy.special import expit, ndtr
 
 from biogeme_star.graph import SAFE, Node, column, postorder
 from biogeme_star.graph.formulas import spelt_out
+from biogeme_star.graph.log_domain import LOWEST_PEAK
 
 
 def _indicator(test: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: np.asarray(test(*values), dtype=np.float64)
+
+
+def _peak(*values: Any) -> Any:
+    peak: Any = LOWEST_PEAK
+    for mantissa, exponent in zip(values, values[len(values) // 2 :], strict=False):
+        peak = np.where(mantissa != 0, np.maximum(exponent, peak), peak)
+    return peak
 
 
 _RULES: dict[str, Callable[..., Any]] = {
@@ -36,7 +44,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     'sign': np.sign,
     'minimum': np.minimum,
     'maximum': np.maximum,
-    'flat_maximum': np.maximum,
+    'peak': _peak,
     'truncate': np.trunc,
     'when': lambda condition, term: np.where(condition != 0, term, 0.0),
     'where': lambda condition, yes, no: np.where(condition != 0, yes, no),

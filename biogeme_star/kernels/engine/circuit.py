@@ -15,7 +15,7 @@ PARAMETERS, SHIFTS = 1, 2
 
 #: Operations that sum over an axis, or take the maximum.
 REDUCTIONS = {'sum_draws': BY_DRAW, 'max_draws': BY_DRAW, 'sum_rows': BY_ROW}
-_FLAT = frozenset({'less', 'less_equal', 'equal', 'step', 'truncate', 'max', 'max_draws'})
+_FLAT = frozenset({'less', 'less_equal', 'equal', 'step', 'truncate', 'max', 'max_if', 'max_draws'})
 
 Value = int
 

@@ -65,8 +65,9 @@ ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
     'step': (2, lambda m, a, b: m.where(m.test(a, '==', b), 0.5, _indicator('<')(m, a, b))),
     'minimum': (2, lambda m, a, b: m.where(m.is_nan(a), a, m.minimum(a, b))),
     'maximum': (2, lambda m, a, b: m.where(m.is_nan(a), a, m.maximum(a, b))),
-    # This one passes over a NaN in its first argument.
+    # These pass over a NaN in the first of the two that they compare.
     'max': (2, VectorMath.maximum),
+    'max_if': (3, lambda m, a, b, c: m.where(m.test(a, '!=', 0), m.maximum(b, c), c)),
     'where': (3, lambda m, a, b, c: m.where(m.test(a, '!=', 0), b, c)),
 }
 #: An addend and pairs of factors. By name, whether each first factor is a scalar, and the pairs.

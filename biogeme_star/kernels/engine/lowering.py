@@ -93,7 +93,10 @@ class Lowering:
     def _reduced(self, op: str, value: Value, level: int) -> Value:
         c, lowered, pairs = self.circuit, self.values[value], self._pairs(value)
         if op == 'sum_draws':
-            return c.new('dot_draws', pairs[0] if len(pairs) == 1 else (c.one, lowered), level)
+            # With a vector of ones, a plain sum can share an instruction with other dot products.
+            pair = pairs[0] if len(pairs) == 1 else (c.one, lowered)
+            ones = self.emit('copy', c.one, level=DRAW)
+            return c.new('dot_draws', tuple(ones if x == c.one else x for x in pair), level)
         family = 'linear' if pairs == [(c.one, lowered)] else c.ops[lowered]
         return c.new(f'{family}_rows', sum(pairs, ()), level)
 

@@ -133,7 +133,8 @@ class _Assembler:
                 if len(dots) == DOTS:
                     yield dots
                     dots = []
-            yield from ([value] for value in dots)
+            if dots:
+                yield dots
 
     def _operand(self, value: Value, level: int) -> Line:
         area, slot = self.places[value]
@@ -164,9 +165,7 @@ class _Assembler:
                         self.places[value] = free.pop() if free else self.reserve(REGISTERS)
                 operands += [self._operand(own, level) for own in (value, *c.args[value])]
                 effort[level] += self._effort(value)
-            lines += (
-                self._code(first, operands) if len(batch) == 1 else _lines('dots_draws', operands)
-            )
+            lines += self._code(first, operands) if len(batch) == 1 else _dots(operands)
             limit[2] = len(lines)
         return lines, list(limits.values()), effort
 
@@ -192,6 +191,12 @@ class _Assembler:
 
 def _lines(name: str, operands: Sequence[Line]) -> list[Line]:
     return [(REGISTERS, 0, NUMBERS[name], FIELDS * (1 + len(operands))), *operands]
+
+
+def _dots(operands: list[Line]) -> list[Line]:
+    """Places left over repeat the first product into a spare register."""
+    spare = [(REGISTERS, 0, Space.FIXED, Kind.SCALAR), *operands[1:3]]
+    return _lines('dots_draws', operands + spare * (DOTS - len(operands) // 3))
 
 
 def _outer(result: Line, arguments: list[Line], left: int) -> list[Line]:

@@ -13,7 +13,7 @@ from biogeme_star.errors import NotApplicable
 from biogeme_star.graph import Node
 from biogeme_star.graph.formulas import spelt_out
 from biogeme_star.graph.linear import Form, coefficients
-from biogeme_star.graph.log_domain import in_log_domain
+from biogeme_star.graph.log_domain import LOWEST_PEAK, in_log_domain
 from biogeme_star.kernels.engine.calculus import Gradient, Gradients
 from biogeme_star.kernels.engine.circuit import (
     BY_DRAW,
@@ -30,12 +30,21 @@ from biogeme_star.kernels.quadrature import normal_quadrature
 
 #: The input for the weights of points. It is 1 for the draws themselves.
 DRAW_WEIGHTS = 'draw weights'
-_LOWEST = -float(np.finfo(np.float64).max) / 2
 _ZERO_OR_ONE = graph.COMPARISONS | {'and', 'or', 'belongs'}
 
 
 def _sign(c: Circuit, x: Value) -> Value:
     return c.subtract(c.apply('less', c.zero, x), c.apply('less', x, c.zero))
+
+
+def _peak(c: Circuit, *args: Value) -> Value:
+    peak, terms = c.constant(LOWEST_PEAK), zip(args, args[len(args) // 2 :], strict=False)
+    for mantissa, exponent in sorted(terms, key=lambda term: c.levels[term[1]]):
+        if c.number(mantissa):
+            peak = c.apply('max', exponent, peak)
+        else:
+            peak = c.apply('max_if', mantissa, exponent, peak)
+    return peak
 
 
 def _same(op: str) -> Callable[..., Value]:
@@ -63,7 +72,7 @@ _RULES: dict[str, Callable[..., Value]] = {
     'where': Circuit.where,
     'sign': _sign,
     'log_abs': lambda c, x: c.apply('log', c.multiply(_sign(c, x), x)),
-    'flat_maximum': _same('max'),
+    'peak': _peak,
     '==': _same('equal'),
     '!=': lambda c, a, b: c.subtract(c.one, c.apply('equal', a, b)),
     '<': _same('less'),
@@ -218,7 +227,7 @@ class Translation:
     def _integral(self, node: Node) -> Value:
         c, integrand = self.circuit, self._value(node.args[0])
         if node.op in ('scaled_mean', 'draw_peak'):
-            exponent, lowest = self._value(node.args[1]), c.constant(_LOWEST)
+            exponent, lowest = self._value(node.args[1]), c.constant(LOWEST_PEAK)
             peak = c.where(integrand, exponent, lowest)
             peak = c.apply('max_draws', peak) if c.levels[peak] & BY_DRAW else peak
             peak = c.apply('max', peak, lowest)
