@@ -12,6 +12,7 @@ from biogeme.expressions import (
     IntegrateNormal,
     MonteCarlo,
     RandomVariable,
+    Variable,
     exp,
     log,
 )
@@ -149,17 +150,19 @@ def test_streamed_draws_give_the_results_of_stored_ones(monkeypatch):
     assert not isinstance(model.star_draws.values['eta'], StoredDraws)
 
 
-def sharp_panel(kind, **options):
+def sharp_panel(kind, extra=0, **options):
     """Forty persons with 30 choices each, and two random tastes."""
     rng, person = np.random.default_rng(0), np.arange(1200) // 30
     frame, tastes = trips(1200), -1 + 1.5 * rng.standard_normal((2, 40))[:, person, None]
     times, costs = (frame[[f'{x}{j}' for j in (1, 2, 3)]].to_numpy() for x in ('time', 'cost'))
     truth = times * tastes[0] + costs * tastes[1] + rng.gumbel(size=times.shape)
     frame = frame.assign(person=person, av2=1, av3=1, choice=truth.argmax(axis=1) + 1)
+    frame['year'] = rng.integers(2005, 2020, 1200)
     time = beta('b_time') + beta('s_time', 1) * Draws('xi', 'NORMAL_HALTON2')
     cost = beta('b_cost', -1) + beta('s_cost', 1) * Draws('eta', 'NORMAL_HALTON3')
     cost = {'heavy tail': -exp(cost), 'kink': BinaryMin(0, cost)}.get(kind, cost)
-    likelihood = MonteCarlo(trajectory(utilities(time, cost)))
+    linear = utilities(time, cost)
+    likelihood = MonteCarlo(trajectory(linear | {1: linear[1] + extra}))
     if kind == 'classes':
         likelihood = 0.9 * likelihood + 0.1 * MonteCarlo(trajectory(utilities(time, 0)))
     options = {'number_of_draws': DRAWS} | options
@@ -208,6 +211,28 @@ def test_the_last_step_brings_the_hessian_that_confirms_it(calls):
         if objective.draws(sample) == DRAWS and np.array_equal(point, results.beta_values)
     ]
     assert at_the_optimum == [[EVERYTHING]]
+
+
+def test_a_redundant_constant_is_named_without_another_pass_over_all_the_draws(calls):
+    passes = calls(EngineObjective, 'total')
+    results = star(sharp_panel('normal', beta('asc1', 0.5)))
+    on_all = [need for objective, _, sample, *need in passes if objective.draws(sample) == DRAWS]
+    assert on_all[-1] == [EVERYTHING]
+    named = results.optimization_messages['Parameters not identified']
+    assert sorted(named.split(', ')) == ['asc1', 'asc2', 'asc3']
+    assert results.final_log_likelihood == pytest.approx(
+        star(sharp_panel('normal')).final_log_likelihood
+    )
+
+
+def test_few_draws_do_not_take_calendar_years_for_a_redundancy():
+    raw, centred = (
+        star(sharp_panel('normal', beta('b_year') * year + beta('b_square') * year**2))
+        for year in (Variable('year'), Variable('year') - 2012)
+    )
+    assert 'Parameters not identified' not in raw.optimization_messages
+    found, expected = (each.get_parameter_std_err('b_square') for each in (raw, centred))
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_rounds_do_not_depend_on_the_threads_and_can_be_cut_short():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import partial
 from typing import Any, TypeVar
@@ -18,6 +18,9 @@ from biogeme_star.kernels.cluster import Scattered, active_client
 from biogeme_star.kernels.shards import shard_count, shard_limits, split, sum_of_blocks
 
 Result = TypeVar('Result')
+
+# This many of each unit's draws show an exact redundancy. They pay if they are this small a share.
+_FEW_DRAWS, _FEW_DRAWS_SHARE = 32, 1 / 16
 
 
 class Need(Flag):
@@ -147,6 +150,11 @@ class Objective(Kernel):
 
     def draws(self, sample: Sample) -> int:
         return sample.draws or self.problem.number_of_draws
+
+    def on_few_draws(self, sample: Sample) -> Sample | None:
+        """The same units on their first few draws, if that is much quicker than on them all."""
+        is_cheap = _FEW_DRAWS_SHARE * self.draws(sample) >= _FEW_DRAWS and not self.cost.other_draws
+        return replace(sample, draws=_FEW_DRAWS) if is_cheap else None
 
     def prepare(self, need: Need) -> None:
         """Start, in the background, any compilation that ``need`` will call for."""

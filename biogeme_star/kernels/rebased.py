@@ -31,13 +31,16 @@ def weak_directions(
     variances, vectors = np.linalg.eigh(scaled)
     weak = variances < _WEAK * objective.precision
     directions = np.zeros((len(point), weak.sum()))
-    if weak.any():
-        directions[chosen] = vectors[:, weak] / scales[chosen, None]
-        variances, rotation = np.linalg.eigh(objective.bhhh_along(point, full, directions))
-        real = variances > _VOID * objective.precision**2
-        # A step of 1 then moves a unit's log likelihood by about 1.
-        directions = directions @ rotation[:, real] * np.sqrt(full.weights.sum() / variances[real])
-    return directions
+    if not weak.any():
+        return directions
+    directions[chosen] = vectors[:, weak] / scales[chosen, None]
+    void, few = _VOID * objective.precision**2, objective.on_few_draws(full)
+    if few and objective.bhhh_along(point, few, directions).trace() <= void:
+        return directions[:, :0]
+    variances, rotation = np.linalg.eigh(objective.bhhh_along(point, full, directions))
+    real = variances > void
+    # A step of 1 then moves a unit's log likelihood by about 1.
+    return directions @ rotation[:, real] * np.sqrt(full.weights.sum() / variances[real])
 
 
 class Rebased(Objective):

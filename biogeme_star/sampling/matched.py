@@ -103,6 +103,9 @@ class Matched(Objective):
     def draws(self, sample: Sample) -> int:
         return self._ladder.sizes[self._rung] if self.is_reduced else super().draws(sample)
 
+    def on_few_draws(self, sample: Sample) -> Sample | None:
+        return None if self.is_reduced else self._original.on_few_draws(sample)
+
     def block_rows(self, sample: Sample, need: Need) -> int:
         return self._original.block_rows(self._reduced(sample), need)
 

@@ -98,6 +98,13 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
         there = evaluator(np.clip(point + step, lower, upper), evaluator.full)
         return not here.value - there.value < _NO_DECREASE * mean_weight
 
+    def is_redundant(step: Floats) -> bool:
+        """Whether a few draws show that the step changes nothing but the rounding."""
+        if (few := evaluator.objective.on_few_draws(evaluator.full)) is None:
+            return False
+        first, last = (evaluator(np.clip(x, lower, upper), few) for x in (point, point + step))
+        return abs(last.value - first.value) <= _ROUNDINGS * precision * abs(first.value)
+
     def is_open(step: Floats) -> Mask:
         """Whether no bound lies ahead."""
         return np.isinf(np.where(step > 0, upper, lower))
@@ -108,7 +115,8 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
     for members in _clusters(projector):
         # Far enough out, a diverging parameter looks flat too, but only on its outer side.
         outwards = members * (projector @ (point * scales * members)) / scales
-        if outwards.any() and decreases(-outwards) and not decreases(outwards):
+        matters = outwards.any() and not is_redundant(-outwards)
+        if matters and decreases(-outwards) and not decreases(outwards):
             diverging |= members & is_open(outwards)[members].all()
         else:
             unidentified |= members
