@@ -27,6 +27,7 @@ from biogeme_star.data.draws import StoredDraws
 from biogeme_star.host import draws as host_draws
 from biogeme_star.kernels.normal_draws import make_normal
 from biogeme_star.kernels.shuffle import shuffle
+from biogeme_star.kernels.twister import Twister
 
 
 def random(name, kind):
@@ -49,6 +50,34 @@ def test_draws_are_biogemes_own_stored_or_streamed(kind, in_memory, shape, monke
     for units, count in ((slice(None), None), (slice(2, 5), 150), (np.array([0, 3, 6]), 9)):
         ours = np.stack([draws.of(units, count) for draws in found.values()], axis=-1)
         assert_allclose(ours, expected[units, :count], rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.parametrize('words_used', [0, 1, 623, 624, 1001])
+def test_the_twister_is_numpys_from_any_word_on_and_hands_its_stream_back(words_used):
+    ours, theirs = (np.random.MT19937(words_used) for _ in range(2))
+    for bits in (ours, theirs):
+        bits.random_raw(words_used)
+    twister, generator = Twister.like(ours), np.random.Generator(theirs)
+    for count in (0, 1, 7, 8, 9, 311, 312, 2048, 2049, 10_003):
+        numbers = np.full(count + 9, -1.0)
+        twister.skip(count)
+        twister.fill(numbers[:count])
+        assert list(numbers) == [*generator.random(2 * count)[count:], *[-1] * 9]
+    twister.hand_over(ours)
+    assert list(ours.random_raw(2000)) == list(theirs.random_raw(2000))
+
+
+def test_another_global_generator_gives_biogemes_draws_too(monkeypatch):
+    monkeypatch.setattr(host_draws, '_MOST_STORED_FOR_ONE', 0)
+    model, types, usual = logit_model(trips(5)), {'a': 'NORMAL'}, np.random.get_bit_generator()
+    try:
+        np.random.set_bit_generator(np.random.PCG64(1))
+        found = host_draws.generate_draws(model, types, (5, 2000)).values['a']
+        np.random.set_bit_generator(np.random.PCG64(1))
+        expected = DrawFactory(None).generate_draws(types, ['a'], 5, 2000)
+    finally:
+        np.random.set_bit_generator(usual)
+    assert_allclose(found.values, expected[..., 0], rtol=1e-9, atol=1e-13)
 
 
 @pytest.mark.parametrize('size', [1, 2, 3, 256, 257, 200_000])

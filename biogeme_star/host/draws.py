@@ -99,7 +99,7 @@ def _from_generator(factory: DrawFactory, name: str, kind: str, shape: tuple[int
 def _check_memory(kinds: list[str], shape: tuple[int, int], available: int) -> None:
     """Of the draws that can only be made all at once."""
     natives = {kind: NativeType.named(kind) for kind in kinds}
-    whole = [kind for kind in kinds if (own := natives[kind]) is None or own.is_latin]
+    whole = [kind for kind in kinds if (own := natives[kind]) is None or not own.is_streamable]
     spare = _SPARE_ARRAYS * (None in natives.values())
     per_draw = 8 * shape[0] * (len(whole) + spare)
     if shape[1] * per_draw > available:

@@ -15,6 +15,7 @@ from biogeme_star.errors import ModelError
 from biogeme_star.kernels.halton import fill_runs
 from biogeme_star.kernels.normal_draws import make_normal
 from biogeme_star.kernels.shuffle import shuffle
+from biogeme_star.kernels.twister import Twister
 from biogeme_star.threads import map_in_threads
 
 _NATIVE = re.compile(r'(NORMAL|UNIFORM|UNIFORMSYM)(?:_(HALTON[235])|(_MLHS)?(_ANTI)?)')
@@ -23,7 +24,7 @@ _HALTON_SKIP = 11
 _HALTON_TABLE = 2**15
 _EPSILON = np.finfo(np.float64).eps
 # The generator's state takes 2.5 kB, so it is kept once for at least this many numbers.
-_BETWEEN_STATES = 4096
+_BETWEEN_STATES = 2**15
 
 
 def _radical_inverse(indices: Integers, base: int) -> Floats:
@@ -66,11 +67,12 @@ class PseudoRandom(_Filled):
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape, self._step = shape, -(-_BETWEEN_STATES // shape[1])
-        self._states, bits = [], np.random.get_bit_generator()
+        bits = np.random.get_bit_generator()
+        twister, self._states = Twister.like(bits), []
         for first in range(0, shape[0], self._step):
-            self._states.append(bits.state)
-            np.random.random_sample(min(self._step, shape[0] - first) * shape[1])  # noqa: NPY002
-        self._kind = type(bits)
+            self._states.append(twister.state)
+            twister.skip(min(self._step, shape[0] - first) * shape[1])
+        twister.hand_over(bits)
 
     def part(self, start: int, stop: int) -> Draws:
         own, first = copy(self), start // self._step
@@ -79,18 +81,20 @@ class PseudoRandom(_Filled):
         return Draws.part(own, start % self._step, own.shape[0])
 
     def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
-        bits, size = self._kind(0), self.shape[1]
-        generator, reached = np.random.Generator(bits), -1
-        numbers = self.numbers(units)
+        numbers, size, reached = self.numbers(units), self.shape[1], -1
         # Whole lines of consecutive units are one run of the stream.
         is_run = isinstance(units, slice) and count == size == lines.shape[1]
-        runs = [(numbers[0], lines)] if is_run else zip(numbers, lines[:, :count], strict=True)
+        runs = (
+            [(numbers[0], lines.reshape(-1))]
+            if is_run
+            else zip(numbers, lines[:, :count], strict=True)
+        )
         for unit, target in runs:
             group, rank = divmod(int(unit), self._step)
             if not (unit - rank) * size <= reached <= unit * size:
-                bits.state, reached = self._states[group], (unit - rank) * size
-            generator.random(unit * size - reached)
-            generator.random(out=target)
+                twister, reached = Twister(self._states[group]), (unit - rank) * size
+            twister.skip(unit * size - reached)
+            twister.fill(target)
             reached = unit * size + target.size
 
 
@@ -198,8 +202,19 @@ class NativeType:
             parts[1], int(parts[2][-1]) if parts[2] else None, bool(parts[3]), bool(parts[4])
         )
 
+    @property
+    def is_streamable(self) -> bool:
+        """A Latin hypercube is shuffled as a whole, and a user may replace NumPy's generator."""
+        is_twister = isinstance(np.random.get_bit_generator(), np.random.MT19937)
+        return self.halton_base is not None or (is_twister and not self.is_latin)
+
+    def _uniform(self, shape: tuple[int, int]) -> Draws:
+        if self.halton_base is None:
+            return PseudoRandom(shape)
+        halton = Halton(self.halton_base, shape)
+        return Rotated(halton) if self.is_rotated else halton
+
     def draws(self, shape: tuple[int, int], in_memory: bool, threads: int) -> Draws:
-        """A Latin hypercube is always in memory, since it is shuffled as a whole."""
         if self.is_antithetic:
             if shape[1] % 2:
                 raise ModelError(
@@ -209,12 +224,9 @@ class NativeType:
                 (shape[0], shape[1] // 2), in_memory, threads
             )
             return Antithetic(half, 0.5 if self.distribution == 'UNIFORM' else 0.0)
-        if self.halton_base:
-            uniform = Halton(self.halton_base, shape)
-            draws = Distributed(Rotated(uniform) if self.is_rotated else uniform, self.distribution)
+        if self.is_streamable:
+            draws = Distributed(self._uniform(shape), self.distribution)
             return stored(draws, threads) if in_memory else draws
-        if not (in_memory or self.is_latin):
-            return Distributed(PseudoRandom(shape), self.distribution)
         values = _latin_hypercube(shape) if self.is_latin else np.random.random_sample(shape)  # noqa: NPY002
         _by_block(values, lambda units: distribute(values[units], self.distribution), threads)
         return StoredDraws(values)

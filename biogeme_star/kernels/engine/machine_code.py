@@ -69,7 +69,7 @@ class Emitter:
 class Routine:
     """Takes whole numbers and contiguous arrays. Other threads run while it does."""
 
-    def __init__(self, arguments: Sequence[ir.Type], emit: Callable[[ir.Function], None]) -> None:
+    def __init__(self, arguments: Sequence[ir.Type], emit: Callable[[ir.Function], object]) -> None:
         self._arguments, self._emit = arguments, emit
         #: Writing holds the interpreter, and compiling does not.
         self.assembly, self.compiled = once(self._write), once(self._compile)
