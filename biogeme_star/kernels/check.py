@@ -56,7 +56,7 @@ def _agree(found: Floats, expected: Floats, size: float) -> bool:
 
 
 class SpotCheck:
-    def __init__(self, problem: Problem, threads: int) -> None:
+    def __init__(self, problem: Problem) -> None:
         self._problem = problem
         root = in_log_domain(problem.model.log_likelihood)
         self._formula = UnitFormula(problem, root, _plain_parts(root))
@@ -65,9 +65,11 @@ class SpotCheck:
         units = np.unique(units[np.linspace(0, len(units) - 1, _UNITS).astype(np.intp)])
         weights = np.random.default_rng(0).uniform(0.5, 1.5, len(units))
         self._sample = Sample(units, weights, min(_DRAWS, problem.number_of_draws))
+        self._first_batch = self._batch(problem.model.initial)
+
+    def start_compiling(self, threads: int) -> None:
         if not is_forked():
-            batch = self._batch(problem.model.initial)
-            in_background(self._compilations.compiler(self._values, batch), threads)
+            in_background(self._compilations.compiler(self._values, self._first_batch), threads)
 
     def _values(self, batch: Batch) -> jax.Array:
         return jax.vmap(partial(self._formula, []))(batch)

@@ -30,10 +30,12 @@ class Selection:
             self._use_general("evaluator='biogeme' was asked for")
             return
         kind = LogitObjective if is_linear_logit(problem) else EngineObjective
+        # Its draws may need machine code, and LLVM compiles one routine at a time.
+        self._check = SpotCheck(problem)
         # The engine compiles while the check is traced, and the check while the rest is built.
         if kind is EngineObjective:
             start_compiling(threads)
-        self._check = SpotCheck(problem, threads)
+        self._check.start_compiling(threads)
         try:
             self.objective = kind(problem, threads)
         except NotApplicable as obstacle:
