@@ -30,6 +30,7 @@ from scipy.special import expit, ndtr
 
 from biogeme_star import StarNewton
 from biogeme_star.data.blocks import Sample
+from biogeme_star.kernels.check import SpotCheck
 from biogeme_star.kernels.engine import machine_code
 from biogeme_star.kernels.engine.circuit import DRAW, POINT, ROW
 from biogeme_star.kernels.engine.interpreter import interpreter
@@ -301,3 +302,19 @@ def test_a_planted_fault_in_a_derivative_is_caught(kind, part, fault, monkeypatc
     assert (path_of(expected), path_of(results)) == (kind.path, GENERAL)
     assert f"{kind.path}'s {fault} disagreed" in caplog.text
     assert_same_optimum(results, expected)
+
+
+@pytest.mark.parametrize('layout', ['rows', 'draws for a person', 'draws for each row'])
+def test_the_check_tells_a_mixture_on_other_draws(layout):
+    kernel = logit(by_tastes(*correlated_tastes(3)))
+    likelihood = {
+        'rows': ex.MonteCarlo(kernel),
+        'draws for a person': ex.MonteCarlo(ex.PanelLikelihoodTrajectory(kernel)),
+        'draws for each row': ex.PanelLikelihoodTrajectory(ex.MonteCarlo(kernel)),
+    }[layout]
+    model = logit_model(trips(60), ex.log(likelihood), None, layout != 'rows', number_of_draws=20)
+    right, problem = objective_of(model)
+    swapped = problem.draws | {'xi0': problem.draws['xi1'], 'xi1': problem.draws['xi0']}
+    wrong = EngineObjective(replace(problem, draws=swapped), 1)
+    check, point = SpotCheck(problem), some_point(problem, 0)
+    assert (check.mismatch(right, point), check.mismatch(wrong, point)) == (None, 'value')
