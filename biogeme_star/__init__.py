@@ -1,12 +1,24 @@
 """Fast, exact estimation for Biogeme: ``estimate(algorithm=star_newton)``."""
 
-from biogeme_star.algorithm import StarNewton, star_bfgs, star_newton
-from biogeme_star.errors import ClusterError, DataError, ModelError, OptionError, StarError
-from biogeme_star.host import hook as _hook
-from biogeme_star.host.history import history, optima, plot_history
-from biogeme_star.host.reducer import DatabaseReducer
-from biogeme_star.host.rough import rough_estimate
-from biogeme_star.host.switch import disable, enable
+import sys
+from pathlib import Path
+
+# Biogeme's import starts JAX. The command leaves that to its script, which may first set the
+# environment. While Python looks for the module that follows -m, the program's name is '-m'.
+if sys.argv[:1] == ['-m']:
+    _is_command = sys.orig_argv[-len(sys.argv)] == __name__
+else:
+    _is_command = Path(''.join(sys.argv[:1])).name in ('biogeme-star', 'biogeme-star.exe')
+if not _is_command:
+    from biogeme_star.algorithm import StarNewton, star_bfgs, star_newton
+    from biogeme_star.errors import ClusterError, DataError, ModelError, OptionError, StarError
+    from biogeme_star.host import hook as _hook
+    from biogeme_star.host.history import history, optima, plot_history
+    from biogeme_star.host.reducer import DatabaseReducer
+    from biogeme_star.host.rough import rough_estimate
+    from biogeme_star.host.switch import disable, enable
+
+    _hook.install()
 
 __all__ = [
     'ClusterError',
@@ -25,5 +37,3 @@ __all__ = [
     'star_bfgs',
     'star_newton',
 ]
-
-_hook.install()

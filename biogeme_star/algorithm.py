@@ -39,8 +39,8 @@ class StarNewton:
     :param curvature: ``'newton'`` steps with Hessians, ``'bfgs'`` with gradients alone.
     :param seed: for reductions, starts and the bootstrap. ``None`` follows Biogeme's ``seed``.
     :param initial_width: the first bucket width of ``'published'`` and ``'uniform'``.
-    :param weights: what the weights mean for the errors. ``'auto'`` reads whole numbers as
-        ``'counts'``, and others, or those of a lossy reduction, as ``'sampling'`` weights.
+    :param weights: what the weights mean for the errors. ``'auto'`` reads them as
+        ``'counts'`` where the data shows merged rows, and else as ``'sampling'`` weights.
     :param starts: how many starting points to try, the user's among them. ``'auto'`` searches
         where the model can have several optima.
     :param cluster: a column whose values group the observations, for clustered robust errors.

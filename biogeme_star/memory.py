@@ -9,19 +9,37 @@ from pathlib import Path
 import psutil
 
 _MEMBERSHIP, _CGROUPS = Path('/proc/self/cgroup'), Path('/sys/fs/cgroup')
-# By controller: version 2 names none.
-_LIMIT_FILES = {'': 'memory.max', 'memory': 'memory.limit_in_bytes'}
+# By controller, of which version 2 names none: the files of the limit and of the memory in use,
+# and the prefix of the entries of memory.stat that count the groups below too.
+_FILES = {
+    '': ('memory.max', 'memory.current', ''),
+    'memory': ('memory.limit_in_bytes', 'memory.usage_in_bytes', 'total_'),
+}
 
 
-def _cgroup_limits() -> Iterator[int]:
-    """Those of the process's group and of every group above it."""
+def _in_use(folder: Path, name: str, prefix: str) -> int:
+    """By all the processes of a group, less the cache of files, which the kernel gives back."""
+    stat = dict(line.split() for line in (folder / 'memory.stat').read_text().splitlines())
+    cached = sum(int(stat.get(f'{prefix}{kind}_file', 0)) for kind in ('active', 'inactive'))
+    return int((folder / name).read_text()) - cached
+
+
+def _cgroup_room(own: int) -> Iterator[int]:
+    """What is left in the process's group and in every group above it. ``own`` is its own use."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controller, path = line.split(':', 2)
         group = Path(path.lstrip('/'))
-        for folder in (group, *group.parents) if controller in _LIMIT_FILES else ():
-            # A group may have no such file, or the word "max" in it.
+        for level in (group, *group.parents) if controller in _FILES else ():
+            folder, (limit, usage, prefix), used = (
+                _CGROUPS / controller / level,
+                _FILES[controller],
+                own,
+            )
+            # A group may have no such files, or the word "max" for its limit.
             with suppress(OSError, ValueError):
-                yield int((_CGROUPS / controller / folder / _LIMIT_FILES[controller]).read_text())
+                used = _in_use(folder, usage, prefix)
+            with suppress(OSError, ValueError):
+                yield int((folder / limit).read_text()) - used
 
 
 def _slurm_limits() -> Iterator[int]:
@@ -35,7 +53,7 @@ def _slurm_limits() -> Iterator[int]:
 def available_memory() -> int:
     """In bytes, within the machine's free memory and the limits of a container or a job."""
     used = psutil.Process().memory_info().rss
-    allowed = [limit - used for limit in (*_cgroup_limits(), *_slurm_limits())]
+    allowed = [*_cgroup_room(used), *(limit - used for limit in _slurm_limits())]
     return max(0, min([int(psutil.virtual_memory().available), *allowed]))
 
 

@@ -1,12 +1,16 @@
-"""Refuse bad cells and undefined terms that count, and defuse those that do not."""
+"""Refuse the bad cells and undefined terms that count, and mask the results that do not.
+
+An expression on data is always worked out from the user's own cells.
+"""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.data.relevance import relevant_rows, tests_for_missing
+from biogeme_star.data.relevance import Relevance
 from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError
 from biogeme_star.graph import Node
@@ -18,6 +22,15 @@ def list_codes(values: Floats) -> str:
     return ', '.join(f'{code:g}' for code in np.unique(values)[:10])
 
 
+def is_bad(values: Floats, missing_data: float) -> Mask:
+    return ~np.isfinite(values) | (values == missing_data)
+
+
+def is_ordinary(values: Floats, missing_data: float) -> bool:
+    """Whether all the cells are numbers, and smaller than the code for missing data."""
+    return bool(-abs(missing_data) < values.min() <= values.max() < abs(missing_data))
+
+
 @dataclass(frozen=True)
 class Cells:
     """An expression on a table."""
@@ -27,56 +40,83 @@ class Cells:
     #: The rows with a positive weight.
     counted: Mask
     missing_data: float
+    #: For each column that has bad or huge cells, the bad ones.
+    suspects: dict[Node, Mask]
 
-    def relevant(self, nodes: set[Node]) -> dict[Node, Mask]:
-        return relevant_rows(
-            self.root, nodes, self.counted, self.table.values_of, self.missing_data
-        )
+    @classmethod
+    def of(cls, root: Node, table: Table, counted: Mask, missing_data: float) -> 'Cells':
+        columns = {node: table.columns[node.payload] for node in graph.find([root], 'column')}
+        suspects = {
+            node: is_bad(values, missing_data)
+            for node, values in columns.items()
+            if not is_ordinary(values, missing_data)
+        }
+        return cls(root, table, counted, missing_data, suspects)
 
-    def changed(self, replacements: dict[Node, Node], columns: dict[str, Floats]) -> 'Cells':
-        root = graph.rewrite(self.root, replacements)
-        return replace(self, root=root, table=self.table.with_columns(columns))
+    @cached_property
+    def bad(self) -> dict[Node, Mask]:
+        return {node: rows for node, rows in self.suspects.items() if rows.any()}
+
+    @cached_property
+    def relevance(self) -> Relevance:
+        return Relevance(self.table.values_of, self.missing_data, self.bad)
+
+    def relevant(self, nodes: set[Node], into_data: bool = True) -> dict[Node, Mask]:
+        return self.relevance.rows(self.root, nodes, self.counted, into_data) if nodes else {}
+
+    @cached_property
+    def doubtful_results(self) -> dict[Node, Mask]:
+        """The data inputs that have a suspect column or are not finite, and where each counts."""
+        suspect, fallible = set(self.suspects), set()
+        for node in graph.postorder([self.root]):
+            if not suspect.isdisjoint(node.args):
+                suspect.add(node)
+            if _can_fail(node) or not fallible.isdisjoint(node.args):
+                fallible.add(node)
+        doubtful = [
+            node
+            for node in graph.data_inputs([self.root])
+            if node in suspect
+            or (node in fallible and not np.isfinite(self.table.values_of(node)).all())
+        ]
+        relevant = self.relevant(set(doubtful), into_data=False)
+        return {node: relevant[node] for node in doubtful}
 
 
-def without_bad_cells(cells: Cells) -> Cells:
-    """Cells that are missing, or huge and of no account, take an ordinary value instead."""
-    missing, table = cells.missing_data, cells.table
-    suspects = {}
-    for node in graph.find([cells.root], 'column'):
-        values = table.columns[node.payload]
-        if not -abs(missing) < values.min() <= values.max() < abs(missing):
-            suspects[node] = values
-    relevant = cells.relevant(set(suspects)) if suspects else {}
-    replacements, columns = {}, {}
-    for node, values in suspects.items():
-        bad = ~np.isfinite(values) | (values == missing)
-        harmful = bad & relevant[node]
-        if harmful.any():
-            found = list_codes(values[harmful]).replace('nan', 'NaN')
-            coded = (values[harmful] == missing).any()
-            remedy = f' If {missing:g} is a real value, give BIOGEME another missing_data=.' * int(
-                coded
-            )
+def _can_fail(node: Node) -> bool:
+    if node.op == 'divide' and node.args[1].op == 'constant':
+        return node.args[1] is graph.ZERO
+    return node.op in _CAN_FAIL
+
+
+def refuse_bad_cells(cells: Cells) -> None:
+    missing, table, relevant = cells.missing_data, cells.table, cells.relevant(set(cells.bad))
+    for node, bad in cells.bad.items():
+        if (harmful := bad & relevant[node]).any():
+            values = table.columns[node.payload][harmful]
+            remedy = f' If {missing:g} is a real value, give BIOGEME another missing_data=.'
             raise DataError(
-                f'The column {node.payload!r} holds {found} in {table.locate(harmful)} '
-                f'where the model needs it ({missing:g} is the code for missing data). '
-                f'Correct these cells or remove the rows.{remedy}'
+                f'The column {node.payload!r} holds {list_codes(values).replace("nan", "NaN")} in '
+                f'{table.locate(harmful)} where the model needs it ({missing:g} is the code for '
+                'missing data). Correct these cells or remove the rows.'
+                + remedy
+                * bool((values == missing).any())
             )
-        usable = values[relevant[node]]
-        bad |= np.abs(values) > np.abs(usable).max(initial=abs(missing))
-        if bad.any():
-            name = f'{node.payload} (without missing values)'
-            columns[name] = np.where(bad, _stand_ins(values, relevant[node], table), values)
-            replacements[node] = graph.column(name)
-    if not replacements:
-        return cells
-    for node in graph.postorder([cells.root]):
-        if tests_for_missing(node, missing):
-            replacements[node] = node
-        elif node.op in graph.KEYED and missing in node.payload.keys:
-            others = [graph.rewrite(arg, replacements) for arg in node.args[1:]]
-            replacements[node] = Node(node.op, (node.args[0], *others), node.payload)
-    return cells.changed(replacements, columns)
+
+
+def refuse_undefined_terms(cells: Cells) -> None:
+    """Only a result is refused: an infinite term may be absorbed, as in max(log(x), -5)."""
+    table = cells.table
+    for result, relevant in cells.doubtful_results.items():
+        spoilt = relevant & ~np.isfinite(table.values_of(result))
+        terms = [*graph.find([result], *_CAN_FAIL), result] if spoilt.any() else []
+        for term in terms:
+            rows = cells.relevance.rows(result, {term}, spoilt)[term]
+            if (harmful := rows & ~np.isfinite(table.values_of(term))).any():
+                raise DataError(
+                    f'{graph.describe(term)} is not a finite number in '
+                    f'{table.locate(harmful)} where the model needs it.'
+                )
 
 
 def _stand_ins(values: Floats, usable: Mask, table: Table) -> Floats:
@@ -86,33 +126,24 @@ def _stand_ins(values: Floats, usable: Mask, table: Table) -> Floats:
     return np.repeat(by_unit, table.lengths)
 
 
-def without_undefined_terms(cells: Cells) -> Cells:
-    table, undefined = cells.table, {}
-    for node in graph.find([cells.root], *_CAN_FAIL):
-        by_a_number = node.op == 'divide' and node.args[1].op == 'constant'
-        if node.is_data and not (by_a_number and node.args[1] is not graph.ZERO):
-            rows = ~np.isfinite(table.values_of(node))
-            if rows.any():
-                undefined[node] = rows
-    if not undefined:
+def with_masked_results(cells: Cells) -> Cells:
+    """Where a data input does not count, an ordinary value replaces a NaN or a huge result.
+
+    The kernels multiply such a result by 0, in BLAS too. A result of 0 is never replaced, so
+    whatever switches a term off still does. One that counts and rests on a bad cell becomes NaN.
+    """
+    table, masked, columns = cells.table, {}, {}
+    for node, relevant in cells.doubtful_results.items():
+        values, unknown = table.values_of(node), cells.relevance.unknown(node)
+        usable = relevant & np.isfinite(values)
+        largest = np.abs(values[usable]).max(initial=0)
+        unused = ~relevant & ~(np.abs(values) <= largest)
+        unknown = relevant & (False if unknown is None else unknown)
+        if unused.any() or unknown.any():
+            name = f'{graph.describe(node)} (masked result {len(columns) + 1})'
+            ordinary = np.where(unused, _stand_ins(values, usable, table), values)
+            columns[name], masked[node] = np.where(unknown, np.nan, ordinary), graph.column(name)
+    if not masked:
         return cells
-    relevant = cells.relevant(set(undefined))
-    replacements: dict[Node, Node] = {}
-    columns = {}
-    for number, (node, rows) in enumerate(undefined.items()):
-        name = f'term {number} is defined or needed'
-        columns[name] = (~rows | relevant[node]).astype(np.float64)
-        replacements[node] = graph.when(graph.column(name), graph.rewrite(node, replacements))
-    defused = cells.changed(replacements, columns)
-    # An infinite term is fine if it is absorbed, as in max(log(x), -5).
-    spoilt = np.zeros(table.rows, dtype=bool)
-    for node in graph.data_inputs([defused.root]):
-        spoilt |= ~np.isfinite(defused.table.values_of(node))
-    for node, rows in undefined.items():
-        harmful = rows & relevant[node] & spoilt
-        if harmful.any():
-            raise DataError(
-                f'{graph.describe(node)} is not a finite number in '
-                f'{table.locate(harmful)} where the model needs it.'
-            )
-    return defused
+    root = graph.with_data_inputs(cells.root, masked)
+    return replace(cells, root=root, table=table.with_columns(columns))

@@ -74,14 +74,18 @@ def without_empty_alternatives(cells: Cells) -> Cells:
     """An alternative whose utility adds the log of 0, a size say, becomes unavailable there."""
     is_zero, columns = _zeros(cells.table), dict(cells.table.columns)
 
+    @cache
+    def is_filled(utility: Node) -> Node:
+        if not (empty := is_zero(utility, True)).any():
+            return graph.ONE
+        name = f'alternative {len(columns)} is not empty'
+        columns[name] = np.broadcast_to(~empty, cells.table.rows).astype(np.float64)
+        return graph.column(name)
+
     def change(node: Node) -> Node:
-        available = list(graph.availabilities(node))
-        for j, utility in enumerate(graph.utilities(node)):
-            if (empty := is_zero(utility, True)).any():
-                name = f'alternative {len(columns)} is not empty'
-                columns[name] = np.broadcast_to(~empty, cells.table.rows).astype(np.float64)
-                available[j] = graph.when(graph.column(name), available[j])
-        return graph.with_alternatives(node, graph.utilities(node), available)
+        utilities = graph.utilities(node)
+        available = map(graph.when, map(is_filled, utilities), graph.availabilities(node))
+        return graph.with_alternatives(node, utilities, list(available))
 
     root = graph.transform(cells.root, graph.CHOICE_MODELS, change)
     return replace(cells, root=root, table=cells.table.with_columns(columns))

@@ -10,7 +10,7 @@ from biogeme_star import graph
 from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.draws import Draws, StoredDraws
-from biogeme_star.data.relevance import relevant_rows
+from biogeme_star.data.relevance import Relevance
 from biogeme_star.data.table import Table
 from biogeme_star.graph import Node
 from biogeme_star.graph.linear import LinearForms, coefficients
@@ -67,6 +67,8 @@ class Problem:
     sampled: bool = False
     #: Each unit's cluster, numbered from 0, if the errors are clustered.
     clusters: Integers | None = None
+    #: The log likelihood as it was read, and the user's own cells, for the run-time check.
+    as_written: tuple[Node, Table] | None = None
 
     def part(self, start: int, stop: int) -> 'Problem':
         """Some consecutive units, for a kernel."""
@@ -99,13 +101,10 @@ class Problem:
             for node in _largest_linear_parts(root, forms)
             for name, data in coefficients(forms[node]).items()
         ]
-        counted = relevant_rows(
-            root,
-            {node for node, _, _ in terms},
-            np.ones(len(rows), dtype=bool),
-            lambda node: self.table.on_rows(Program([node]), rows)[0],
-            model.missing_data,
+        relevance = Relevance(
+            lambda node: self.table.on_rows(Program([node]), rows)[0], model.missing_data, {}
         )
+        counted = relevance.rows(root, {node for node, _, _ in terms}, np.ones(len(rows), bool))
         cells = np.zeros((len(terms), len(rows)))
         columns = self.table.on_rows(Program([data for _, _, data in terms]), rows)
         for target, (node, _, _), values in zip(cells, terms, columns, strict=True):

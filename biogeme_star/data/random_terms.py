@@ -14,14 +14,23 @@ def outside(root: Node, scope: str) -> list[Node]:
     return graph.postorder([root], lambda node: node.op != scope)
 
 
+def _is_unbound(variable: Node, root: Node) -> bool:
+    def leaves_it_free(node: Node) -> bool:
+        return not (node.op == 'integrate' and node.payload[0] == variable.payload)
+
+    return variable in graph.postorder([root], leaves_it_free)
+
+
 def check_integrals(root: Node) -> None:
-    for kind, scope, remedy in (
-        ('draw', 'monte_carlo', 'MonteCarlo'),
-        ('random_variable', 'integrate', 'IntegrateNormal'),
-    ):
-        for node in outside(root, scope) if kind in root.kinds else ():
-            if node.op == kind:
-                raise ModelError(f'{node.payload!r} is random, but is not inside {remedy}(...).')
+    for node in outside(root, 'monte_carlo') if 'draw' in root.kinds else ():
+        if node.op == 'draw':
+            raise ModelError(f'{node.payload!r} is random, but is not inside MonteCarlo(...).')
+    for variable in graph.find([root], 'random_variable'):
+        if _is_unbound(variable, root):
+            raise ModelError(
+                f'{variable.payload!r} is random, but is not inside IntegrateNormal(..., '
+                f'{variable.payload!r}). Each RandomVariable needs an integral that names it.'
+            )
     if any('monte_carlo' in node.args[0].kinds for node in graph.find([root], 'monte_carlo')):
         raise ModelError(
             'One MonteCarlo is inside another. The inner one would average over all the draws, '

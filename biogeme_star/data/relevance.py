@@ -1,20 +1,17 @@
-"""Work out in which rows each part of an expression affects the likelihood."""
+"""Work out in which rows each part of an expression counts.
 
-from collections.abc import Callable, Iterator
+A part does not count in the utility of an unavailable alternative, in a branch that is not
+taken, or beside a factor of 0. Such a *switch* must be known: a test that is false only because
+its cell is missing switches nothing off.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Mask
 from biogeme_star.graph import Node
-
-
-def tests_for_missing(node: Node, missing_data: float) -> bool:
-    """Whether the modeller reads a column here in order to handle its missing values."""
-    if node.op in graph.COMPARISONS:
-        left, right = node.args
-        return left is right or graph.constant(missing_data) in node.args
-    return node.op == 'belongs' and missing_data in node.payload
 
 
 def _switches(node: Node) -> Iterator[tuple[Node, list[Node]]]:
@@ -32,41 +29,79 @@ def _switches(node: Node) -> Iterator[tuple[Node, list[Node]]]:
         yield from ((term, [condition]) for condition, term in graph.branches(node))
     elif node.op in ('product', 'and'):
         yield from ((arg, [other for other in node.args if other is not arg]) for arg in node.args)
+    elif node.op == 'or':
+        for arg, other in zip(node.args, node.args[::-1], strict=True):
+            yield arg, [Node('==', (other, graph.ZERO))]
     else:
         yield from ((arg, []) for arg in node.args)
 
 
-def relevant_rows(
-    root: Node,
-    targets: set[Node],
-    rows: Mask,
-    evaluate: Callable[[Node], Floats],
-    missing_data: float,
-) -> dict[Node, Mask]:
-    """For each target, those of ``rows`` in which it affects ``root``.
+class Relevance:
+    """``evaluate`` gives a data node on the rows, and ``bad_cells`` the bad rows of columns."""
 
-    A node does not count in the utility of an unavailable alternative, in a branch that
-    is not taken, where it is multiplied by 0, or where it is only tested for being missing.
-    """
-    order = graph.postorder([root])
-    above = set(targets)
-    for node in order:
-        if any(arg in above for arg in node.args):
-            above.add(node)
-    nowhere = np.zeros_like(rows)
-    masks = {root: rows}
-    for node in reversed(order):
-        if node not in above or node not in masks or tests_for_missing(node, missing_data):
-            continue
-        mask = masks[node] if node in targets else masks.pop(node)
-        for arg, switches in _switches(node):
-            if arg not in above:
-                continue
-            reached = mask
-            for switch in switches:
-                if switch.is_data:
-                    reached = reached & (evaluate(switch) != 0)
-            if arg is node.args[0] and node.op in graph.KEYED and missing_data in node.payload.keys:
-                reached = reached & (evaluate(arg) != missing_data) if arg.is_data else reached
-            masks[arg] = masks.get(arg, nowhere) | reached
-    return {node: masks.get(node, nowhere) for node in targets}
+    def __init__(
+        self,
+        evaluate: Callable[[Node], Floats],
+        missing_data: float,
+        bad_cells: Mapping[Node, Mask],
+    ) -> None:
+        self._evaluate, self._missing_data = evaluate, missing_data
+        self._has_bad_cells = bool(bad_cells)
+        self._unknown: dict[Node, Mask | None] = dict(bad_cells)
+
+    def _tests_for_missing(self, node: Node) -> bool:
+        """Whether the modeller reads a column here in order to handle its missing values."""
+        if node.op in graph.COMPARISONS:
+            left, right = node.args
+            return left is right or graph.constant(self._missing_data) in node.args
+        return node.op == 'belongs' and self._missing_data in node.payload
+
+    def _reached(self, node: Node, arg: Node, switches: list[Node], rows: Mask) -> Mask:
+        """Those of ``rows`` in which the argument counts for the node."""
+        for switch in (switch for switch in switches if switch.is_data):
+            is_on, unknown = self._evaluate(switch) != 0, self.unknown(switch)
+            rows = rows & (is_on if unknown is None else is_on | unknown)
+        is_key = arg is node.args[0] and node.op in graph.KEYED and arg.is_data
+        if is_key and self._missing_data in node.payload.keys:
+            rows = rows & (self._evaluate(arg) != self._missing_data)
+        return rows
+
+    def unknown(self, data: Node) -> Mask | None:
+        """The rows in which a data node rests on a bad cell, or ``None`` if it has no such cell."""
+        found = self._unknown
+        for node in (
+            graph.postorder([data], lambda n: n not in found) if self._has_bad_cells else ()
+        ):
+            if node not in found:
+                parts = [
+                    self._reached(node, arg, switches, rows)
+                    for arg, switches in _switches(node)
+                    if (rows := found[arg]) is not None and not self._tests_for_missing(node)
+                ]
+                found[node] = np.logical_or.reduce(parts) if parts else None
+        return found.get(data)
+
+    def rows(
+        self, root: Node, targets: set[Node], rows: Mask, into_data: bool = True
+    ) -> dict[Node, Mask]:
+        """For each target, those of ``rows`` in which it counts for ``root``.
+
+        Without ``into_data``, its uses inside a larger data expression are left out.
+        """
+
+        def descend(node: Node) -> bool:
+            return not node.is_data or (into_data and not self._tests_for_missing(node))
+
+        order, above = graph.postorder([root], descend), set(targets)
+        for node in order:
+            if any(arg in above for arg in node.args):
+                above.add(node)
+        nowhere, masks = np.zeros_like(rows), {root: rows}
+        for node in reversed(order):
+            if node in above and node in masks and descend(node):
+                mask = masks[node] if node in targets else masks.pop(node)
+                for arg, switches in _switches(node):
+                    if arg in above:
+                        reached = self._reached(node, arg, switches, mask)
+                        masks[arg] = masks.get(arg, nowhere) | reached
+        return {node: masks.get(node, nowhere) for node in targets}

@@ -75,6 +75,9 @@ class Table:
     def first_rows(self, units: Integers) -> Integers:
         return units if self.starts is None else self.starts[units]
 
+    def units_of(self, rows: Integers) -> Integers:
+        return rows if self.starts is None else np.searchsorted(self.starts, rows, 'right') - 1
+
     def rows_of(self, units: Selector) -> Selector:
         if self.starts is None:
             return units
@@ -99,7 +102,8 @@ class Table:
 
     def varies_within_units(self, values: Floats) -> Mask:
         """The rows whose value differs from that of their unit's first row."""
-        return np.asarray(values != np.repeat(self.per_unit(values), self.lengths))
+        first = np.repeat(self.per_unit(values), self.lengths)
+        return np.asarray((values != first) & ~(np.isnan(values) & np.isnan(first)))
 
     def any_in_unit(self, rows: Mask) -> Mask:
         """All the rows of the units that have one of these."""

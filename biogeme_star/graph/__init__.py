@@ -3,6 +3,7 @@
 from biogeme_star.graph.nodes import (
     CHOICE_MODELS,
     COMPARISONS,
+    CONDITIONS,
     INTEGRALS,
     KEYED,
     MINUS_ONE,
@@ -36,11 +37,13 @@ from biogeme_star.graph.nodes import (
     utilities,
     when,
     with_alternatives,
+    with_data_inputs,
 )
 
 __all__ = [
     'CHOICE_MODELS',
     'COMPARISONS',
+    'CONDITIONS',
     'INTEGRALS',
     'KEYED',
     'MINUS_ONE',
@@ -74,4 +77,5 @@ __all__ = [
     'utilities',
     'when',
     'with_alternatives',
+    'with_data_inputs',
 ]

@@ -95,7 +95,7 @@ def _mev(node: Node) -> Node:
         }
         weights = [when(offered[j], share) for j, share in shares.items()]
         logsum = log_sum_exp(weights, [multiply(mu, utilities[j]) for j in shares])
-        inclusive = graph.divide(logsum, ratio)
+        inclusive = multiply(logsum, graph.divide(ONE, ratio))
         allocation = add(*(when(chosen[j], share) for j, share in shares.items()))
         return allocation, add(multiply(mu, own), subtract(inclusive, logsum)), inclusive
 

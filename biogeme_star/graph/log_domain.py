@@ -6,7 +6,8 @@ scaled by its largest exponent, its *peak*, whose derivative cancels and is take
 - 'peak' and 'scaled_sum' take the mantissas and then the exponents of a sum's terms.
 - 'draw_peak' and 'scaled_mean' take those of an integrand, and the integral's payload.
 
-Mantissas may be 0 or negative, so a class share on its bound keeps its derivatives.
+Mantissas may be 0 or negative, so a class share on its bound keeps its derivatives. The peak is
+that of the terms that are not 0 or, if all are 0, of them all.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,9 @@ LOWEST_PEAK = -float_info.max / 2
 _PROBABILITIES = graph.CHOICE_MODELS | graph.INTEGRALS | {'panel_sum', 'ordered'}
 # The Hessian of a product has a term for each pair of factors, and that of their logs does not.
 _MOST_MANTISSA_FACTORS = 2
+# This many factors of 1e-16, the least that a difference of probabilities can be, stay above 1e-308.
+_MOST_UNSCALED_FACTORS = 16
+_DISTRIBUTIONS = _PROBABILITIES | {'exp', 'normal_cdf'}
 
 
 class _Scaled(NamedTuple):
@@ -65,40 +69,93 @@ def _in_logs(factor: Node) -> _Scaled:
     return _Scaled(Node('sign', (factor,)), Node('log_abs', (factor,)))
 
 
-def _product(parts: Sequence[_Scaled]) -> _Scaled:
+def _may_vanish(factor: Node) -> bool:
+    """Whether a factor can be 0 with a slope that is not, as a share is on its bound."""
+    if not factor.parameters or factor.op in ('exp', 'ordered', 'normal_cdf', 'sign'):
+        return False
+    if factor.op in ('divide', 'scaled_mean'):
+        return _may_vanish(factor.args[0])
+    return factor.op not in ('product', 'when', 'select') or any(map(_may_vanish, factor.args))
+
+
+def _of_size_one(factor: Node) -> _Scaled:
+    """The factor's size moves to the exponent, and its derivatives stay in the mantissa."""
+    size = graph.when(factor, Node('peak', (ONE, Node('log_abs', (factor,)))))
+    return _Scaled(graph.multiply(factor, graph.exp(graph.negate(size))), size)
+
+
+def _product(parts: Sequence[_Scaled], is_term: bool) -> _Scaled:
+    """A factor of 0 has no logarithm, and its slope counts if the product ``is_term`` of a sum."""
     varying = sum(bool(part.mantissa.parameters or part.exponent is not ZERO) for part in parts)
-    many = sum(bool(part.mantissa.parameters) for part in parts) > _MOST_MANTISSA_FACTORS
+    count = sum(bool(part.mantissa.parameters) for part in parts)
     mantissas, exponents = [], [part.exponent for part in parts]
     for mantissa, exponent in parts:
         # A lone factor times data, such as a term that is subtracted, cannot underflow.
-        if many or (varying > 1 and mantissa.is_random and exponent is ZERO):
+        may_underflow = varying > 1 and mantissa.is_random and exponent is ZERO
+        if _may_vanish(mantissa) and (is_term or mantissa.kinds.isdisjoint(_DISTRIBUTIONS)):
+            is_one_of_many = count > _MOST_UNSCALED_FACTORS
+            mantissa, exponent = _of_size_one(mantissa) if is_one_of_many else _Scaled(mantissa)
+            exponents.append(exponent)
+        elif count > _MOST_MANTISSA_FACTORS or may_underflow:
             mantissa, exponent = _in_logs(mantissa)
             exponents.append(exponent)
         mantissas.append(mantissa)
     return _Scaled(graph.multiply(*mantissas), graph.add(*exponents))
 
 
+def _trajectory(log_row: Node) -> _Scaled:
+    """A product over a person's rows, with its first two derivatives where some rows are 0.
+
+    For the zeros z of one row the product is Σz, and of two it is ((Σz)² - Σz²) / 2.
+    """
+    terms = log_row.args if log_row.op == 'sum' else (log_row,)
+    logs = [t for t in terms if t.op == 'log' and t.payload is None and _may_vanish(t.args[0])]
+    if not logs:
+        return _Scaled(ONE, Node('panel_sum', (log_row,)))
+    factor = graph.multiply(*(term.args[0] for term in logs))
+    is_zero = Node('==', (factor, ZERO))
+    zero = graph.when(is_zero, factor)
+    rest = graph.add(graph.when(factor, graph.log(factor)), *(t for t in terms if t not in logs))
+    count, total, squares, exponent = (
+        Node('panel_sum', (term,)) for term in (is_zero, zero, graph.multiply(zero, zero), rest)
+    )
+    pair = graph.multiply(
+        graph.constant(0.5), graph.subtract(graph.multiply(total, total), squares)
+    )
+    return _Scaled(graph.select(count, (0.0, 1.0, 2.0), (ONE, total, pair)), exponent)
+
+
 class _ScaledForms(dict[Node, _Scaled]):
+    def __init__(self, are_terms: bool = False) -> None:
+        super().__init__()
+        self._are_terms = are_terms
+        #: The forms of what stands below a sum.
+        self._terms = self if are_terms else _ScaledForms(are_terms=True)
+
     def __missing__(self, node: Node) -> _Scaled:
         scaled = self[node] = _Scaled(node) if node.is_data else self._scaled(node)
         return scaled
 
     def _scaled(self, node: Node) -> _Scaled:
         if node.op == 'exp':
+            if self._are_terms and node.args[0].op == 'panel_sum':
+                return _trajectory(node.args[0].args[0])
             return _Scaled(ONE, node.args[0])
         if node.op == 'product':
-            return _product([self[arg] for arg in node.args])
+            return _product([self[arg] for arg in node.args], self._are_terms)
         if node.op == 'divide':
             above, below = (self[arg] for arg in node.args)
             reciprocal = graph.divide(ONE, below.mantissa, node.payload)
             if node.payload is None or below.exponent is ZERO:
-                return _product([above, _Scaled(reciprocal, graph.negate(below.exponent))])
+                factors = [above, _Scaled(reciprocal, graph.negate(below.exponent))]
+                return _product(factors, self._are_terms)
         elif node.op in graph.INTEGRALS and (inner := self[node.args[0]]).exponent is not ZERO:
             pair = tuple(inner)
             mean, peak = (Node(op, pair, node.payload) for op in ('scaled_mean', 'draw_peak'))
             return _Scaled(mean, peak)
         elif node.op in ('sum', 'when', 'select'):
-            parts = [self[arg] for arg in node.args[node.op != 'sum' :]]
+            forms, first = (self._terms, 0) if node.op == 'sum' else (self, 1)
+            parts = [forms[arg] for arg in node.args[first:]]
             if any(part.exponent is not ZERO for part in parts):
                 mantissas, exponents = zip(*parts, strict=True)
                 return _sum(mantissas, exponents) if node.op == 'sum' else _by_branch(node, parts)
@@ -106,7 +163,7 @@ class _ScaledForms(dict[Node, _Scaled]):
 
 
 def _is_sum_of_exponentials(node: Node) -> bool:
-    """A log-sum written by hand, as Biogeme writes its nests before 3.3.4."""
+    """A log-sum written by hand."""
     if node.op == 'when':
         return _is_sum_of_exponentials(node.args[1])
     if node.op == 'product':

@@ -16,6 +16,8 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 COMPARISONS = frozenset({'==', '!=', '<', '<=', '>', '>='})
+#: Operations whose value is 0 or 1.
+CONDITIONS = COMPARISONS | {'and', 'or', 'belongs'}
 # Arguments: the choice, the utilities, the availabilities, then anything else.
 CHOICE_MODELS = frozenset({'logit', 'mev'})
 # The first argument must take one of the values in ``payload.keys``.
@@ -269,6 +271,15 @@ def rewrite(root: Node, replacements: Mapping[Node, Node]) -> Node:
         if node not in done:
             done[node] = Node(node.op, tuple(done[arg] for arg in node.args), node.payload)
     return done[root]
+
+
+def with_data_inputs(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """``root`` with some data inputs replaced, except where they are part of a larger one."""
+    done = dict(replacements)
+    for node in postorder([root], lambda node: not node.is_data):
+        if not node.is_data:
+            done[node] = Node(node.op, tuple(done.get(arg, arg) for arg in node.args), node.payload)
+    return done.get(root, root)
 
 
 def transform(root: Node, ops: Iterable[str], change: Callable[[Node], Node]) -> Node:

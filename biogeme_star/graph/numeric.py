@@ -18,6 +18,14 @@ def _indicator(test: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: np.asarray(test(*values), dtype=np.float64)
 
 
+def product(*factors: Any) -> Any:
+    """0 where a factor is 0, even if another is undefined."""
+    result = reduce(operator.mul, factors)
+    if np.isnan(np.min(result)):
+        return np.where(reduce(np.logical_or, [x == 0 for x in factors]), 0.0, result)
+    return result
+
+
 def _peak(*values: Any) -> Any:
     peak: Any = LOWEST_PEAK
     for mantissa, exponent in zip(values, values[len(values) // 2 :], strict=False):
@@ -27,7 +35,7 @@ def _peak(*values: Any) -> Any:
 
 _RULES: dict[str, Callable[..., Any]] = {
     'sum': lambda *values: reduce(operator.add, values),
-    'product': lambda *values: reduce(operator.mul, values),
+    'product': product,
     'whole': lambda x: x,
     'divide': np.divide,
     'exp': np.exp,
@@ -59,7 +67,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-def is_elementary(node: Node) -> bool:
+def _is_elementary(node: Node) -> bool:
     """Whether NumPy has the operation as it stands."""
     return node.op in ('constant', 'belongs', 'select') or (
         node.op in _RULES and node.payload != SAFE
@@ -74,14 +82,15 @@ def _select(codes: Sequence[float], key: Any, *terms: Any) -> Any:
     return result
 
 
-def _rule(node: Node) -> Callable[..., Any]:
+def rule_of(node: Node) -> Callable[..., Any]:
+    """The function from the values of a node's arguments to its own."""
     if node.op == 'constant':
         return lambda: np.float64(node.payload)
     if node.op == 'belongs':
         return _indicator(lambda values: np.isin(values, node.payload))
     if node.op == 'select':
         return lambda *values: _select(node.payload.keys, *values)
-    if is_elementary(node):
+    if _is_elementary(node):
         return _RULES[node.op]
     # A formula would merge an argument that is a sum or a product into its own.
     operands = tuple(
@@ -109,7 +118,7 @@ class Program:
         self._steps = []
         for node in order:
             args = () if node in given else node.args
-            rule = _rule(node) if args or node.op == 'constant' else None
+            rule = rule_of(node) if args or node.op == 'constant' else None
             spent = [arg for arg in {*args, node} if last_use.get(arg, node) is node]
             self._steps.append((node, rule, positions.get(node, []), spent))
 

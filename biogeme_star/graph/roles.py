@@ -6,15 +6,6 @@ from biogeme_star import graph
 from biogeme_star.graph import Node
 
 
-def _nest_parameters(root: Node) -> set[str]:
-    """Up to Biogeme 3.3.3, a nest is a logit whose utilities hold both 1/μ and exp(μ·V)."""
-    inside = [part for node in graph.find([root], 'logit') for part in graph.utilities(node)]
-    divisors = {node.args[1] for node in graph.find(inside, 'divide')}
-    exponents = [node.args[0] for node in graph.find(inside, 'exp')]
-    factors = {arg for node in exponents if node.op == 'product' for arg in node.args}
-    return {node.payload for node in divisors & factors if node.op == 'parameter'}
-
-
 def shape_parameters(root: Node) -> set[str]:
     """Those in powers and Box-Cox terms, and in the form of nests."""
     parts: list[Node] = []
@@ -23,7 +14,7 @@ def shape_parameters(root: Node) -> set[str]:
             parts += node.args[1 + 2 * len(node.payload.keys) :]
         else:
             parts += [arg for arg in node.args if arg is node.args[1] or len(arg.parameters) == 1]
-    return {name for part in parts for name in part.parameters} | _nest_parameters(root)
+    return {name for part in parts for name in part.parameters}
 
 
 def loadings(root: Node) -> list[set[str]]:

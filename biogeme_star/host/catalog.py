@@ -28,9 +28,9 @@ from biogeme_star.host.specification import (
     read_model,
     read_options,
     read_table,
-    weights_meaning,
 )
 from biogeme_star.host.star_results import StarResults
+from biogeme_star.host.weights import are_sampling_weights
 from biogeme_star.studies.fit import Estimator, Fit, Options
 from biogeme_star.studies.jobs import run_jobs
 from biogeme_star.studies.progress import progress_bar
@@ -55,18 +55,15 @@ class _Common:
     table: Table
     draws: dict[_DrawTypes, KeptDraws]
     options: Options
-    weights_meaning: str
+    #: Whether the weights are sampling weights.
+    sampled: bool
 
     def draws_of(self, model: Model) -> KeptDraws | None:
         return self.draws.get(tuple(model.draw_types.items()))
 
     def estimator(self, model: Model) -> Estimator:
-        problem, draws = (
-            checked_problem(
-                model, self.table, self.weights_meaning, self.options.algorithm.cluster
-            ),
-            self.draws_of(model),
-        )
+        problem = checked_problem(model, self.table, self.sampled, self.options.algorithm.cluster)
+        draws = self.draws_of(model)
         return Estimator(replace(problem, draws=draws.values if draws else {}), self.options)
 
 
@@ -97,8 +94,8 @@ def _common(biogeme: BIOGEME, algorithm: StarNewton, models: Sequence[Model]) ->
             draws[types] = generate_draws(
                 biogeme, model.draw_types, (table.units, int(biogeme.number_of_draws))
             )
-    meaning = weights_meaning(biogeme, algorithm, models[0])
-    return _Common(table, draws, read_options(biogeme, algorithm), meaning)
+    sampled = are_sampling_weights(biogeme.database, algorithm.weights, models[0], table)
+    return _Common(table, draws, read_options(biogeme, algorithm), sampled)
 
 
 class _Catalog:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from biogeme import expressions as host
 from biogeme.expressions import Expression
@@ -11,13 +11,9 @@ from biogeme.expressions.ordered import OrderedBase, OrderedLogit, OrderedProbit
 from biogeme_star import graph
 from biogeme_star.graph import ONE, Formula, Nest, Node
 from biogeme_star.graph.log_domain import log_sum_exp
+from biogeme_star.host.trees import Read
+from biogeme_star.host.written_nests import WrittenNests, written_nests
 from biogeme_star.kernels.formulas import Template
-
-
-class Read(Protocol):
-    numerically_safe: bool
-
-    def __call__(self, expression: Expression) -> Node: ...
 
 
 def codes(values: Iterable[float]) -> tuple[float, ...]:
@@ -29,7 +25,29 @@ def _choice_arguments(model: Any, read: Read) -> list[Node]:
     return [read(model.choice), *map(read, model.util.values()), *available]
 
 
+def _from_written_nests(model: Any, written: WrittenNests, read: Read) -> Node:
+    arguments, ranks = _choice_arguments(model, read), {k: j for j, k in enumerate(model.util)}
+    arguments[1 : 1 + len(ranks)] = read.all_of(list(written.utilities.values()))
+
+    def position(part: Expression | None) -> int | None:
+        if part is None:
+            return None
+        arguments.extend(read.all_of([part]))
+        return len(arguments) - 1
+
+    nests = [
+        Nest(position(mu), tuple((ranks[code], position(share)) for code, share in own.items()))
+        for mu, own in written.nests
+    ]
+    nested = {j for nest in nests for j, _ in nest.members}
+    nests += [Nest(None, ((j, None),)) for j in ranks.values() if j not in nested]
+    formula = Formula(codes(model.util), None, tuple(nests), position(written.scale))
+    return Node('mev', tuple(arguments), formula)
+
+
 def _logit(model: Any, read: Read) -> Node:
+    if (written := written_nests(model, read)) is not None:
+        return _from_written_nests(model, written, read)
     return Node('logit', tuple(_choice_arguments(model, read)), Formula(codes(model.util)))
 
 

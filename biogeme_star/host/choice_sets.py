@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from biogeme.database import Database
 from biogeme.expressions import Beta
 from biogeme.sampling_of_alternatives import ChoiceSetsGeneration
 from biogeme.sampling_of_alternatives.sampling_context import LOG_PROBA_COL, MEV_PREFIX, MEV_WEIGHT
+from pandas.io.common import get_handle
 
 from biogeme_star import graph
 from biogeme_star.algorithm import StarNewton
@@ -20,6 +23,7 @@ from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError
 from biogeme_star.graph.numeric import Program
 from biogeme_star.host.expressions import read_expression
+from biogeme_star.host.files import draft_of
 from biogeme_star.host.trees import walk
 from biogeme_star.sampling.alternatives import sample_strata, with_chosen_first
 
@@ -128,21 +132,43 @@ def _combined(generation: ChoiceSetsGeneration, merged: pd.DataFrame) -> dict[st
     return columns
 
 
+def _recycled(generation: ChoiceSetsGeneration, path: Path) -> pd.DataFrame:
+    remedy = 'Call sample_and_merge with recycle=False to draw the choice sets again.'
+    try:
+        with get_handle(path, 'rb', compression='infer', is_text=False) as file:
+            content = file.handle.read()
+        merged = pd.read_csv(BytesIO(content), float_precision='round_trip')
+    except (EOFError, ValueError, BadZipFile) as error:
+        raise DataError(f'{path} is cut off or is no table: {error}. {remedy}') from error
+    if generation.choice_column not in merged:
+        raise DataError(
+            f'{path} has no column {generation.choice_column!r}. It must be separated by commas, '
+            f'with the names in its first line. {remedy}'
+        )
+    merged, expected = merged.dropna(how='all').reset_index(drop=True), len(generation.individuals)
+    if len(merged) < expected or not content.endswith((b'\n', b'\r')):
+        raise DataError(
+            f'{path} is cut off: it has {len(merged)} rows for {expected} individuals, or its last '
+            f'line has no end. {remedy}'
+        )
+    return merged
+
+
 def sample_and_merge(
     algorithm: StarNewton, generation: ChoiceSetsGeneration, recycle: bool = False
 ) -> Database:
-    path, cells = Path(generation.biogeme_file_name), None
+    path, cells = Path(generation.biogeme_file_name).expanduser(), None
     if recycle and path.exists():
-        merged = pd.read_csv(path, float_precision='round_trip')
+        merged = _recycled(generation, path)
     else:
         # Without a seed of our own, np.random.seed decides, as it does in Biogeme.
         seed = np.random.randint(2**31) if algorithm.seed is None else algorithm.seed  # noqa: NPY002
         merged, cells = _merged(generation, np.random.default_rng(seed))
     combined = pd.DataFrame(_combined(generation, merged), merged.index)
     if cells is not None:
-        with path.open('w', encoding='utf-8') as file:
-            file.write(merged[:0].to_csv(index=False, lineterminator='\n'))
-            file.writelines(','.join(line) + '\n' for line in cells)
+        with draft_of(path) as draft, get_handle(draft, 'w', compression='infer') as file:
+            file.handle.write(merged[:0].to_csv(index=False, lineterminator='\n'))
+            file.handle.writelines(','.join(line) + '\n' for line in cells)
         logger.info('STAR: the choice sets are in %s.', path)
     merged = merged.drop(columns=combined.columns, errors='ignore')
     return Database('merged_data', pd.concat([merged, combined], axis='columns'))

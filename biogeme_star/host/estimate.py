@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.expressions import Beta
+from biogeme.filenames import get_new_file_name
 from biogeme.results_processing import EstimationResults
 
 from biogeme_star.algorithm import StarNewton
@@ -22,11 +23,12 @@ from biogeme_star.host.reports import write_html, write_yaml
 from biogeme_star.host.results import (
     as_star_results,
     build_results,
+    data_name,
     was_interrupted,
     without_derivatives,
 )
 from biogeme_star.host.saved_iterations import SavedIterations
-from biogeme_star.host.specification import prepare
+from biogeme_star.host.specification import free_betas, prepare
 from biogeme_star.host.star_results import StarResults
 from biogeme_star.host.trees import walk
 from biogeme_star.solver.records import Iteration, Status
@@ -53,8 +55,8 @@ def starting_point(model: Model, values: Mapping[str, float] | None) -> Floats:
 def log_outcome(name: str, fit: Fit) -> None:
     if fit.unidentified:
         logger.warning(
-            'STAR, %s: the data does not identify these parameters, so their values and '
-            'standard errors mean nothing: %s',
+            'STAR, %s: the data does not identify these parameters, so their values mean '
+            'nothing and they have no standard errors: %s',
             name,
             ', '.join(fit.unidentified),
         )
@@ -63,6 +65,14 @@ def log_outcome(name: str, fit: Fit) -> None:
             'STAR, %s: these parameters diverge. Bound them, fix them or remove them: %s',
             name,
             ', '.join(fit.diverging),
+        )
+    if fit.without_scores:
+        logger.warning(
+            'STAR, %s: these parameters have no robust error, because their scores do not vary '
+            'among the persons, rows or clusters. One of those alone may determine them. Use the '
+            'Rao-Cramér errors: %s',
+            name,
+            ', '.join(fit.without_scores),
         )
     if fit.optima and (highest := max(each.value for each in fit.optima.found)) > fit.value + 0.01:
         logger.warning(
@@ -162,16 +172,29 @@ def estimate_or_load(
     starting_values: Mapping[str, float] | None = None,
     run_bootstrap: bool = False,
 ) -> StarResults:
-    name = str(yaml_file_name or biogeme._default_yaml_file_path())
+    name = str(yaml_file_name or get_new_file_name(biogeme.model_name, 'yaml'))
     if not Path(name).exists():
         results = estimate(biogeme, algorithm, starting_values, run_bootstrap, name)
     else:
         logger.info('STAR: the results are read from %s.', name)
         results = as_star_results(EstimationResults.from_yaml_file(filename=name))
-        biogeme._validate_loaded_estimation_results(results=results)
+        _check_origin(biogeme, results, name)
         results = _completed(biogeme, algorithm, results, name, run_bootstrap)
         biogeme.star_algorithm = algorithm
     return diagnose_draws(biogeme, algorithm, results)
+
+
+def _check_origin(biogeme: BIOGEME, saved: StarResults, name: str) -> None:
+    for what, theirs, ours in (
+        ('model name', saved.model_name, biogeme.model_name),
+        ('database name', saved.data_name, data_name(biogeme.database)),
+        ('parameters', sorted(saved.beta_names), sorted(free_betas(biogeme))),
+    ):
+        if theirs != ours:
+            raise OptionError(
+                f'{name} holds the results of another model. It has the {what} {theirs!r}, '
+                f'and this model has {ours!r}.'
+            )
 
 
 def _completed(
@@ -195,6 +218,8 @@ def _completed(
         start = starting_point(estimator.problem.model, saved.get_beta_values())
         fit = uninterrupted(estimator.fit(start, is_refit=True))
         write_yaml(biogeme, saved, name, _add_bootstrap(biogeme, saved, estimator, fit))
+        if biogeme.generate_html:
+            write_html(biogeme, saved)
     return saved
 
 

@@ -1,6 +1,6 @@
 """Read Biogeme expressions into the graph."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from biogeme import expressions as host
@@ -21,9 +21,6 @@ from biogeme_star.host.choice_models import codes
 from biogeme_star.host.trees import formula_of, summands, walk
 from biogeme_star.kernels.formulas import PLAIN_OPERATORS, Template
 
-# Their value does not change with a small shift of an argument.
-_STEPWISE = graph.COMPARISONS | {'and', 'or', 'belongs'}
-
 
 class Reading:
     """Gives the node of an expression whose children have been read."""
@@ -31,23 +28,24 @@ class Reading:
     def __init__(self, numerically_safe: bool, shifts: Mapping[tuple[type, str], Node]) -> None:
         self.numerically_safe, self.shifts = numerically_safe, shifts
         self.mode = SAFE if numerically_safe else None
-        self._nodes: dict[int, Node] = {}
+        # The expression is kept with its node, so that no other can take its identity.
+        self._read: dict[int, tuple[Expression, Node]] = {}
 
     def __call__(self, expression: Expression) -> Node:
-        return self._nodes[id(expression)]
+        return self._read[id(expression)][1]
 
-    def all_of(self, root: Expression) -> Node:
-        for expression in walk([root]):
+    def all_of(self, roots: Sequence[Expression]) -> list[Node]:
+        for expression in walk(roots, known=self._read):
             reader = _READERS.get(formula_of(type(expression)), _foreign)
-            self._nodes[id(expression)] = self._unshifted(reader(expression, self))
-        return self(root)
+            self._read[id(expression)] = expression, self._unshifted(reader(expression, self))
+        return list(map(self, roots))
 
     def _unshifted(self, node: Node) -> Node:
         """Tests and codes stay plain data inside ``Derive``."""
-        if not self.shifts or node.op not in _STEPWISE | graph.KEYED:
+        if not self.shifts or node.op not in graph.CONDITIONS | graph.KEYED:
             return node
         zeros = dict.fromkeys(graph.find(self.shifts.values(), 'shift'), graph.ZERO)
-        count = len(node.args) if node.op in _STEPWISE else 1
+        count = len(node.args) if node.op in graph.CONDITIONS else 1
         args = [graph.rewrite(arg, zeros) for arg in node.args[:count]]
         return Node(node.op, (*args, *node.args[count:]), node.payload)
 
@@ -89,7 +87,7 @@ def _derive(expression: Any, read: Reading) -> Node:
     shift = Node('shift', payload=(key[0].__name__, leaf.name, len(graph.find([outer], 'shift'))))
     shifted = graph.add(outer, shift)
     inner = Reading(read.numerically_safe, {**read.shifts, key: shifted})
-    return Node('derive', (inner.all_of(expression.child), shift))
+    return Node('derive', (*inner.all_of([expression.child]), shift))
 
 
 def _plain(op: str) -> Reader:
@@ -149,4 +147,4 @@ _READERS = {formula_of(kind): reader for kind, reader in _READERS_BY_CLASS.items
 
 
 def read_expression(root: Expression, numerically_safe: bool) -> Node:
-    return Reading(numerically_safe, {}).all_of(root)
+    return Reading(numerically_safe, {}).all_of([root])[0]

@@ -20,7 +20,7 @@ from biogeme_star.host import simulation, watchers
 from biogeme_star.host.catalog import estimate_catalog
 from biogeme_star.host.choice_sets import sample_and_merge
 from biogeme_star.host.estimate import estimate, estimate_or_load, quick_estimate, resume_bootstrap
-from biogeme_star.host.reports import speed_up_tables
+from biogeme_star.host.reports import use_our_tables
 from biogeme_star.host.results import saved_results, was_refused
 from biogeme_star.host.searches import for_a_search, keep_settings, searching
 from biogeme_star.host.stability import on_our_kernels
@@ -52,9 +52,9 @@ def _route(name: str, ours: Callable[..., Any], follows: bool = False) -> None:
 
     @wraps(original)
     def method(self: BIOGEME, *args: Any, **kwargs: Any) -> Any:
+        if follows and kwargs.get('algorithm') is None:
+            kwargs['algorithm'] = vars(self).get('star_algorithm')
         algorithm = take_algorithm(self, kwargs)
-        if algorithm is None and follows and 'algorithm' not in kwargs:
-            algorithm = vars(self).get('star_algorithm')
         if algorithm is None:
             if name in ('estimate', 'quick_estimate'):
                 self.star_algorithm = None
@@ -107,16 +107,26 @@ def _called_by_biogeme(**_: Any) -> NoReturn:
     )
 
 
+def _estimate_or_load_without_star(
+    self: BIOGEME,
+    yaml_file_name: str | None = None,
+    starting_values: dict[str, float] | None = None,
+    run_bootstrap: bool = False,
+) -> NoReturn:
+    raise OptionError('In Biogeme 3.3.2, estimate_or_load needs algorithm=star_newton.')
+
+
 def install() -> None:
     # Being listed makes a name valid in the constructor and in biogeme.toml.
     optimization.algorithms.update(dict.fromkeys(BY_NAME, _called_by_biogeme))
     _route('estimate', for_a_search(_estimate))
     _route('quick_estimate', for_a_search(quick_estimate))
     _route('estimate_catalog', estimate_catalog)
-    _route('validate', validate)
+    _route('validate', validate, follows=True)
     _route('_bootstrap', resume_bootstrap)
-    if hasattr(BIOGEME, 'estimate_or_load'):  # Since 3.3.3.
-        _route('estimate_or_load', for_a_search(estimate_or_load))
+    if not hasattr(BIOGEME, 'estimate_or_load'):  # Since 3.3.3.
+        BIOGEME.estimate_or_load = _estimate_or_load_without_star
+    _route('estimate_or_load', for_a_search(estimate_or_load))
     _route_search(AssistedSpecification, 'run')
     _route_search(ParetoPostProcessing, 'reestimate')
     keep_settings()
@@ -129,5 +139,5 @@ def install() -> None:
         single_formula, 'calculate_single_formula_from_expression', simulation.single_formula
     )
     _route_function(ChoiceSetsGeneration, 'sample_and_merge', sample_and_merge)
-    speed_up_tables()
+    use_our_tables()
     reach_workers()

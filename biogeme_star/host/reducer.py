@@ -15,7 +15,8 @@ from biogeme_star.data.audit import checked_weights
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, OptionError
-from biogeme_star.host.specification import REDUCED, read_table
+from biogeme_star.host.specification import read_table
+from biogeme_star.host.weights import MERGED, REDUCED
 from biogeme_star.sampling.lsh import Reduction
 from biogeme_star.sampling.units import unit_reducer
 
@@ -114,6 +115,8 @@ class DatabaseReducer:
         was_lossy = database.dataframe.attrs.get(REDUCED) in self._weight
         if was_lossy or (width != 0 and len(kept) < len(sample)):
             frame.attrs[REDUCED] = self._weight_name
+        elif not self._weight or database.dataframe.attrs.get(MERGED) in self._weight:
+            frame.attrs[MERGED] = self._weight_name
         reduced = Database(f'{database.name} reduced', frame.reset_index(drop=True))
         reduced.panel_column = database.panel_column
         return reduced

@@ -1,59 +1,78 @@
 """Write the YAML file and the HTML report, in a time that grows no faster than their text."""
 
 import html
+import os
+import re
 from collections.abc import Callable
-from dataclasses import fields
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.filenames import get_new_file_name
-from biogeme.results_processing import (
-    RawEstimationResults,
-    generate_html_file,
-    html_output,
-    pandas_output,
-)
+from biogeme.results_processing import f12_output, generate_html_file, html_output, pandas_output
 
-from biogeme_star.host.star_results import StarResults
+from biogeme_star.arrays import Floats
+from biogeme_star.host.files import draft_of
+from biogeme_star.host.star_results import StarResults, correlations
 
 _HTML_PAIR = '<tr class=biostyle>' + '<td>{}</td>' * 2 + '<td>{:.3g}</td>' * 4 + '</tr>'
+# Biogeme writes the notes of a catalog's entry with these tags, which carry no attribute.
+_LIST_TAGS = re.compile('&lt;(/?(?:p|ul|li))&gt;')
 
 
 def write_yaml(biogeme: BIOGEME, results: StarResults, name: str | None, complete: bool) -> str:
-    """Write the YAML file. Since 3.3.4, Biogeme resumes a bootstrap that is not ``complete``."""
+    """Write the YAML file. ``estimate_or_load`` resumes a bootstrap that is not ``complete``."""
     biogeme.yaml_filename = name = name or get_new_file_name(biogeme.model_name, 'yaml')
-    if 'bootstrap_complete' in {field.name for field in fields(RawEstimationResults)}:
-        results.raw_estimation_results.bootstrap_complete = complete
+    results.raw_estimation_results.bootstrap_complete = complete
     results.dump_yaml_file(filename=name)
     return name
 
 
+def _as_text(value: Any) -> Any:
+    """Escaped, and in ASCII, because Biogeme writes its page in the machine's code page."""
+    if isinstance(value, dict):
+        return {_as_text(key): _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    if isinstance(value, str):
+        return html.escape(value, quote=False).encode('ascii', 'xmlcharrefreplace').decode()
+    return value
+
+
 def write_html(biogeme: BIOGEME, results: StarResults) -> None:
     """Write Biogeme's page from a copy with escaped names, because Biogeme escapes nothing."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {plain(key): plain(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [plain(item) for item in value]
-        return html.escape(value, quote=False) if isinstance(value, str) else value
-
     raw = results.raw_estimation_results
     texts = ('model_name', 'data_name', 'beta_names', 'types_of_draws', 'optimization_messages')
-    escaped = results.changed(**{name: plain(getattr(raw, name)) for name in texts})
+    notes = raw.user_notes and _LIST_TAGS.sub(r'<\1>', _as_text(str(raw.user_notes)))
+    escaped = results.changed(user_notes=notes, **{k: _as_text(getattr(raw, k)) for k in texts})
     # Biogeme 3.3.2 has no groups of parameters.
     groups = getattr(biogeme, 'group_of_parameters', None)
-    options = {'group_of_parameters': plain(groups)} if groups else {}
-    biogeme.html_filename = get_new_file_name(biogeme.model_name, 'html')
-    generate_html_file(filename=biogeme.html_filename, estimation_results=escaped, **options)
+    options = {'group_of_parameters': _as_text(groups)} if groups else {}
+    name = biogeme.html_filename = get_new_file_name(biogeme.model_name, 'html')
+    with draft_of(Path(name)) as draft:
+        generate_html_file(filename=_ShownAs(draft, name), estimation_results=escaped, **options)
 
 
-def _html_pair(_: object, names: tuple[str, str], figures: list[float]) -> str:
+class _ShownAs(os.PathLike[str]):
+    """Biogeme both opens its file's name and prints it on the page."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._path, self._name = path, name
+
+    def __fspath__(self) -> str:
+        return str(self._path)
+
+    def __str__(self) -> str:
+        return _as_text(self._name)
+
+
+def _html_pair(_: object, names: list[str], figures: list[float]) -> str:
     return _HTML_PAIR.format(*names, *figures)
 
 
-def _pandas_pair(kind: object, names: tuple[str, str], figures: list[float]) -> dict[str, Any]:
+def _pandas_pair(kind: object, names: list[str], figures: list[float]) -> dict[str, Any]:
     return dict(zip(_pandas_columns(kind), (*names, *figures), strict=True))
 
 
@@ -76,16 +95,36 @@ def _from_our_table(original: Callable[..., Any], line: Callable[..., Any]) -> C
         results, kind = estimation_results, variance_covariance_type
         pair = first_parameter_index, second_parameter_index
         names = first_parameter_name, second_parameter_name
-        # Biogeme's tables name both parameters. It has the rest to explain or to fill in.
-        if None in names or min(pair) < 0 or not isinstance(results, StarResults):
+        # Biogeme explains an index that is out of range.
+        if not (
+            isinstance(results, StarResults) and all(0 <= k < len(results.beta_names) for k in pair)
+        ):
             return original(results, *pair, kind, *names)
-        return line(kind, names, results.pair_statistics(kind)[pair].tolist())
+        shown = [
+            results.beta_names[k] if x is None else x for k, x in zip(pair, names, strict=True)
+        ]
+        return line(kind, shown, results.pair_statistics(kind)[pair].tolist())
 
     return one_pair
 
 
-def speed_up_tables() -> None:
+def _keep_known_correlations() -> None:
+    """In an F12 file, one variance that is not known would void all the correlations."""
+    original = f12_output.calculates_correlation_matrix
+
+    @wraps(original)
+    def correlation_matrix(covariance: Floats) -> Floats:
+        if not np.isnan(covariance).any():
+            return original(covariance)
+        # Biogeme writes its mark for a missing figure in place of infinity.
+        return np.nan_to_num(correlations(covariance), nan=np.inf)
+
+    f12_output.calculates_correlation_matrix = correlation_matrix
+
+
+def use_our_tables() -> None:
     """For each pair of parameters, Biogeme works out the whole matrix of correlations again."""
+    _keep_known_correlations()
     html_output.get_html_one_pair_of_parameters = _from_our_table(
         html_output.get_html_one_pair_of_parameters, _html_pair
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
+from biogeme.database import Database
 from biogeme.results_processing import EstimationResults, RawEstimationResults
 
 from biogeme_star import graph
@@ -16,17 +17,21 @@ from biogeme_star.data.table import Table
 from biogeme_star.errors import StarError
 from biogeme_star.host.draws import kept_draws
 from biogeme_star.host.specification import free_betas
-from biogeme_star.host.star_results import COUNTS, SAMPLING, StarResults
+from biogeme_star.host.star_results import (
+    COUNTS,
+    DIVERGING,
+    NO_ROBUST_ERROR,
+    SAMPLING,
+    UNIDENTIFIED,
+    StarResults,
+    with_star_statistics,
+)
 from biogeme_star.solver.records import Status
 from biogeme_star.studies.fit import Fit
 from biogeme_star.studies.optima import Optima, Optimum
 
 _REFUSED = 'STAR, which refused the model'
 _OPTIMA_SHOWN = 10
-
-
-def ran_star(results: EstimationResults) -> bool:
-    return str((results.optimization_messages or {}).get('Algorithm')).startswith('STAR')
 
 
 def as_star_results(results: EstimationResults) -> StarResults:
@@ -38,6 +43,11 @@ def as_star_results(results: EstimationResults) -> StarResults:
 def was_interrupted(results: EstimationResults) -> bool:
     cause = (results.optimization_messages or {}).get('Cause of termination')
     return bool(cause == Status.INTERRUPTED.value)
+
+
+def cluster_of(results: EstimationResults) -> str | None:
+    """The column by which the errors are clustered."""
+    return str((results.optimization_messages or {}).get('Clusters')).partition(', by ')[2] or None
 
 
 def saved_results(biogeme: BIOGEME) -> StarResults | None:
@@ -84,8 +94,9 @@ def _messages(fit: Fit, algorithm: StarNewton, model: Model) -> dict[str, Any]:
         'Weights': None if model.weight is graph.ONE else weights,
         'Clusters': algorithm.cluster and f'{fit.clusters}, by {algorithm.cluster}',
         'Cause of termination': solution.status.value,
-        'Parameters not identified': ', '.join(fit.unidentified) or None,
-        'Diverging parameters': ', '.join(fit.diverging) or None,
+        UNIDENTIFIED: ', '.join(fit.unidentified) or None,
+        DIVERGING: ', '.join(fit.diverging) or None,
+        NO_ROBUST_ERROR: ', '.join(fit.without_scores) or None,
         **({} if fit.optima is None else _search_messages(fit.optima)),
         'Relative gradient': solution.relative_gradient,
         'Number of iterations': len(solution.iterations),
@@ -102,6 +113,10 @@ def _listed(array: Floats | None) -> Any:
 
 def _bounds(values: Floats) -> list[float | None]:
     return [value if np.isfinite(value) else None for value in values.tolist()]
+
+
+def data_name(database: Database) -> str:
+    return f'flat {database.name}' if database.is_panel() else str(database.name)
 
 
 def build_results(
@@ -124,7 +139,7 @@ def build_results(
         'null_log_likelihood': None if null is None else float(null),
         'initial_log_likelihood': fit.initial_value if np.isfinite(fit.initial_value) else None,
         'final_log_likelihood': evaluation.value,
-        'data_name': f'flat {database.name}' if database.is_panel() else database.name,
+        'data_name': data_name(database),
         'sample_size': table.units,
         'number_of_observations': table.rows,
         'monte_carlo': draws is not None,
@@ -143,7 +158,8 @@ def build_results(
             name: _listed(getattr(information, name)) for name in ('basis', 'hessian', 'bhhh')
         }
     optima = [fit.optimum] if fit.optima is None else fit.optima.ranked()
-    return StarResults(RawEstimationResults(**values), fit.solution.iterations, rebased, optima)
+    raw = RawEstimationResults(**values)
+    return with_star_statistics(StarResults, raw, rebased, fit.solution.iterations, optima)
 
 
 def was_refused(results: EstimationResults) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from biogeme.biogeme import BIOGEME
 
 from biogeme_star.arrays import Floats
-from biogeme_star.host.yaml_file import replace_file
+from biogeme_star.host.files import replace_file
 
 logger = logging.getLogger('biogeme.star')
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from biogeme.biogeme import BIOGEME
 from biogeme.database import Database
-from biogeme.expressions import Beta, Draws, PanelLikelihoodTrajectory
+from biogeme.expressions import Beta, Draws
 from joblib import cpu_count
 
 from biogeme_star import graph
@@ -19,22 +19,11 @@ from biogeme_star.errors import ModelError
 from biogeme_star.graph import Node
 from biogeme_star.host.draws import estimation_draws
 from biogeme_star.host.expressions import read_expression
+from biogeme_star.host.initial_values import apply_pending_values
 from biogeme_star.host.trees import walk
+from biogeme_star.host.weights import are_sampling_weights
 from biogeme_star.solver.records import Settings
 from biogeme_star.studies.fit import Estimator, Options
-
-#: The key, in a frame's ``attrs``, of the column whose weights come from a lossy reduction.
-REDUCED = 'biogeme_star sampling weights'
-
-
-def _apply_pending_values(biogeme: BIOGEME) -> None:
-    """Biogeme's ``change_init_values`` reaches only the flat copies of a trajectory's formula."""
-    for trajectory in walk(biogeme.formulas.values()):
-        if isinstance(trajectory, PanelLikelihoodTrajectory):
-            values = vars(trajectory).pop('star_pending_values', {})
-            for leaf in walk([trajectory]) if values else ():
-                if isinstance(leaf, Beta) and leaf.name in values:
-                    leaf.init_value = values[leaf.name]
 
 
 def free_betas(biogeme: BIOGEME) -> dict[str, Beta]:
@@ -52,12 +41,11 @@ def free_betas(biogeme: BIOGEME) -> dict[str, Beta]:
 
 def read_formulas(biogeme: BIOGEME, root: Callable[[], Node]) -> Model:
     """A model without weights. ``root`` reads its formula, once the Betas have their values."""
-    if biogeme.database.is_panel():
-        _apply_pending_values(biogeme)
+    leaves = walk(biogeme.formulas.values())
+    apply_pending_values(leaves)
     betas = free_betas(biogeme)
     lower = [-np.inf if beta.lower_bound is None else beta.lower_bound for beta in betas.values()]
     upper = [np.inf if beta.upper_bound is None else beta.upper_bound for beta in betas.values()]
-    leaves = walk(biogeme.formulas.values())
     return Model(
         log_likelihood=root(),
         weight=graph.ONE,
@@ -118,23 +106,17 @@ def read_options(biogeme: BIOGEME, algorithm: StarNewton) -> Options:
     return Options(algorithm, settings, threads, int(biogeme.number_of_jobs) or cpu_count(), seed)
 
 
-def weights_meaning(biogeme: BIOGEME, algorithm: StarNewton, model: Model) -> str:
-    """That of the algorithm, unless it is 'auto' and the weights come from a lossy reduction."""
-    columns = [node.payload for node in graph.find([model.weight], 'column')]
-    is_reduced = biogeme.database.dataframe.attrs.get(REDUCED) in columns
-    return 'sampling' if algorithm.weights == 'auto' and is_reduced else algorithm.weights
-
-
 def cluster_column(algorithm: StarNewton) -> list[str]:
     return [] if algorithm.cluster is None else [algorithm.cluster]
 
 
-def checked_problem(model: Model, table: Table, meaning: str, cluster: str | None) -> Problem:
+def checked_problem(model: Model, table: Table, sampled: bool, cluster: str | None) -> Problem:
     """The audited problem, as yet without its draws."""
-    model, table, weights = audit(model, table)
-    sampled = meaning == 'sampling' or (meaning == 'auto' and bool((weights % 1).any()))
-    clusters = None if cluster is None else cluster_numbers(table, cluster, weights)
-    return Problem(model, table, weights, {}, sampled and model.weight is not graph.ONE, clusters)
+    audited, masked, weights = audit(model, table)
+    clusters = None
+    if cluster is not None:
+        clusters = cluster_numbers(table, cluster, weights, model.missing_data)
+    return Problem(audited, masked, weights, {}, sampled, clusters, (model.log_likelihood, table))
 
 
 def read_problem(biogeme: BIOGEME, algorithm: StarNewton, variables: Iterable[str] = ()) -> Problem:
@@ -142,9 +124,8 @@ def read_problem(biogeme: BIOGEME, algorithm: StarNewton, variables: Iterable[st
     model = read_model(biogeme)
     table = read_table(biogeme.database, [*model.variables, *variables, *cluster_column(algorithm)])
     check_memory(model, table, read_options(biogeme, algorithm).threads)
-    return checked_problem(
-        model, table, weights_meaning(biogeme, algorithm, model), algorithm.cluster
-    )
+    sampled = are_sampling_weights(biogeme.database, algorithm.weights, model, table)
+    return checked_problem(model, table, sampled, algorithm.cluster)
 
 
 def prepare(biogeme: BIOGEME, algorithm: StarNewton) -> Estimator:

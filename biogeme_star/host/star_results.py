@@ -1,12 +1,10 @@
-"""Biogeme's results object, with each matrix inverted once, and scaled first."""
+"""Biogeme's results object. Each matrix is inverted once, and what is not known is NaN."""
 
 from dataclasses import fields, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-import yaml
 from biogeme.results_processing import (
     EstimateVarianceCovariance,
     EstimationResults,
@@ -14,21 +12,31 @@ from biogeme.results_processing import (
 )
 from scipy.special import ndtr
 
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, Mask
 from biogeme_star.host.yaml_file import write_results
 from biogeme_star.solver.records import Iteration
-from biogeme_star.studies.information import Information
+from biogeme_star.studies.information import Information, square_root
 from biogeme_star.studies.optima import Optimum
 
 SAMPLING, COUNTS = 'sampling weights', 'counts'
-# Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
-_REBASED = 'star_rebased'
-# Biogeme's mark for a figure that does not exist.
-_UNDEFINED = float(np.finfo(np.float64).max)
+#: Keys of the messages, each for a list of names.
+UNIDENTIFIED, DIVERGING = 'Parameters not identified', 'Diverging parameters'
+NO_ROBUST_ERROR = 'Parameters without a robust error'
+#: Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
+REBASED = 'star_rebased'
 
 
 def _array(values: Any) -> Any:
     return None if values is None else np.array(values, dtype=np.float64)
+
+
+def _positive(values: Any) -> Any:
+    return np.where(values > 0, values, np.nan)
+
+
+def correlations(covariance: Floats) -> Floats:
+    errors = np.sqrt(_positive(covariance.diagonal()))
+    return covariance / errors / errors[:, None]
 
 
 class _Statistics:
@@ -36,68 +44,92 @@ class _Statistics:
 
     def __init__(self, covariance: Floats, values: list[float], bootstrap: object) -> None:
         self._covariance, self._values, self.bootstrap = covariance, np.array(values), bootstrap
-        variances = covariance.diagonal()
-        self.errors = np.where(variances < 0, _UNDEFINED, np.sqrt(np.abs(variances)))
+        self.errors = np.sqrt(_positive(covariance.diagonal()))
 
     @cached_property
     def pairs(self) -> Floats:
-        covariance, variances = self._covariance, self._covariance.diagonal()
-        correlation = np.full_like(covariance, _UNDEFINED)
-        if (variances > 0).all():
-            correlation = covariance / self.errors / self.errors[:, None]
-        spread = variances + variances[:, None] - 2 * covariance
-        with np.errstate(all='ignore'):
-            tests = (self._values[:, None] - self._values) / np.sqrt(spread)
-        tests[spread <= 0] = _UNDEFINED
-        return np.stack([covariance, correlation, tests, 2 * (1 - ndtr(np.abs(tests)))], axis=-1)
+        covariance, variances = self._covariance, self.errors**2
+        spread = np.sqrt(_positive(variances + variances[:, None] - 2 * covariance))
+        tests = (self._values[:, None] - self._values) / spread
+        figures = covariance, correlations(covariance), tests, 2 * (1 - ndtr(np.abs(tests)))
+        return np.stack(figures, axis=-1)
 
 
 class StarResults(EstimationResults):
-    def __init__(
-        self,
-        raw_estimation_results: RawEstimationResults,
-        iterations: tuple[Iteration, ...] | None = None,
-        rebased: dict[str, Any] | None = None,
-        optima: list[Optimum] | None = None,
-    ) -> None:
-        super().__init__(raw_estimation_results)
-        self.star_iterations, self.star_rebased, self.star_optima = iterations, rebased, optima
-        self._known: dict[EstimateVarianceCovariance, _Statistics] = {}
+    star_iterations: tuple[Iteration, ...] | None = None
+    star_rebased: dict[str, Any] | None = None
+    star_optima: list[Optimum] | None = None
+    #: The class that the user asked for, if it is their own.
+    star_kind: type = EstimationResults
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Biogeme's __getattr__ raises an error that pickle does not expect of an empty object.
-        return StarResults, (self.raw_estimation_results, *self._extras)
+        return with_star_statistics, (self.star_kind, self.raw_estimation_results, *self._extras)
 
     @property
     def _extras(self) -> tuple[Any, ...]:
-        return self.star_iterations, self.star_rebased, self.star_optima
+        return self.star_rebased, self.star_iterations, self.star_optima
 
     def changed(self, **fields: Any) -> 'StarResults':
-        return StarResults(replace(self.raw_estimation_results, **fields), *self._extras)
+        raw = replace(self.raw_estimation_results, **fields)
+        return with_star_statistics(self.star_kind, raw, *self._extras)
+
+    def _named(self, key: str) -> Mask:
+        listed = f', {(self.optimization_messages or {}).get(key, "")}, '
+        return np.array([f', {name}, ' in listed for name in self.beta_names])
 
     @cached_property
-    def _covariances(self) -> dict[str, Floats]:
+    def _information(self) -> Information:
         raw = self.raw_estimation_results
         stored = self.star_rebased or {'hessian': raw.hessian, 'bhhh': raw.bhhh, 'basis': None}
         messages = raw.optimization_messages or {}
         is_filling = messages.get('Weights') == SAMPLING or 'Clusters' in messages
-        matrices = {name: _array(values) for name, values in stored.items()}
-        return Information(is_filling=is_filling, **matrices).covariances()
+        return Information(is_filling=is_filling, **{k: _array(x) for k, x in stored.items()})
 
-    def _covariance(self, kind: str) -> Any:
-        if self.are_derivatives_available and kind in self._covariances:
-            return self._covariances[kind].copy()
-        # Biogeme explains what is missing.
-        return getattr(super(), f'{kind}_variance_covariance_matrix')
+    def _covariance(self, kind: str) -> Floats:
+        """With NaN in the lines and columns of the parameters whose errors are not known."""
+        if self.are_derivatives_available and kind in self._information.covariances:
+            matrix = self._information.for_parameters(self._information.covariances[kind])
+        else:
+            # Biogeme explains what is missing. For one parameter, its bootstrap's is a number.
+            matrix = np.atleast_2d(getattr(super(), f'{kind}_variance_covariance_matrix'))
+        unknown = self._named(UNIDENTIFIED) | self._named(DIVERGING)
+        if kind in ('robust', 'bhhh') or (kind == 'bootstrap' and self.sample_size == 1):
+            unknown |= self._named(NO_ROBUST_ERROR)
+        # At an optimum, the scores of n units span fewer than n directions.
+        if kind == 'bhhh' and not self._information.is_filling:
+            unknown |= self.sample_size <= (~unknown).sum()
+        return np.where(unknown | unknown[:, None], np.nan, matrix)
 
     rao_cramer_variance_covariance_matrix = property(lambda self: self._covariance('rao_cramer'))
     robust_variance_covariance_matrix = property(lambda self: self._covariance('robust'))
     bhhh_variance_covariance_matrix = property(lambda self: self._covariance('bhhh'))
+    bootstrap_variance_covariance_matrix = property(lambda self: self._covariance('bootstrap'))
 
-    @property
-    def bootstrap_variance_covariance_matrix(self) -> Floats:
-        # For one parameter, Biogeme's is a number.
-        return np.atleast_2d(super().bootstrap_variance_covariance_matrix)
+    def get_betas_for_sensitivity_analysis(
+        self,
+        my_betas: list[str] | None = None,
+        size: int = 100,
+        use_bootstrap: bool = True,
+        variance_covariance_type: EstimateVarianceCovariance = EstimateVarianceCovariance.ROBUST,
+    ) -> list[dict[str, float]]:
+        """Normal vectors in any units. They cross a ridge, so that forecasts keep their spread."""
+        if use_bootstrap:
+            return super().get_betas_for_sensitivity_analysis(my_betas, size)
+        kind = variance_covariance_type.name.lower()
+        # It raises Biogeme's error if there is no such matrix.
+        root = square_root(self._covariance(kind))
+        if kind != 'bootstrap':
+            root = self._information.root(kind, self._named(NO_ROBUST_ERROR))
+        noise = np.random.standard_normal((size, root.shape[1]))  # noqa: NPY002 - as in Biogeme
+        vectors = self.beta_values + noise @ root.T * ~self._named(DIVERGING)
+        names = self.beta_names if my_betas is None else my_betas
+        chosen = vectors[:, list(map(self.get_parameter_index, names))]
+        return [dict(zip(names, vector, strict=True)) for vector in chosen]
+
+    @cached_property
+    def _known(self) -> dict[EstimateVarianceCovariance, _Statistics]:
+        return {}
 
     def _statistics(self, kind: EstimateVarianceCovariance) -> _Statistics:
         raw, known = self.raw_estimation_results, self._known.get(kind)
@@ -119,6 +151,19 @@ class StarResults(EstimationResults):
             return self._statistics(kind).errors[parameter_index]
         return super().get_parameter_std_err_from_index(parameter_index, kind)
 
+    def get_parameter_t_test_from_index(
+        self,
+        parameter_index: int,
+        estimate_var_covar: EstimateVarianceCovariance | None = None,
+        target: float = 0.0,
+    ) -> float:
+        error = self.get_parameter_std_err_from_index(parameter_index, estimate_var_covar)
+        return float((self.get_parameter_value_from_index(parameter_index) - target) / error)
+
+    def calculate_test(self, i: int, j: int, matrix: Floats) -> float:
+        spread = np.sqrt(_positive(matrix[i, i] + matrix[j, j] - 2 * matrix[i, j]))
+        return float((self.beta_values[i] - self.beta_values[j]) / spread)
+
     @cached_property
     def _distance_to_bounds(self) -> float:
         bounds = _array([self.lower_bounds, self.upper_bounds])
@@ -138,13 +183,29 @@ class StarResults(EstimationResults):
     def dump_yaml_file(self, filename: str) -> None:
         raw = self.raw_estimation_results
         entries = {field.name: getattr(raw, field.name) for field in fields(raw)}
+        # Biogeme has had this flag since 3.3.4.
+        if not getattr(raw, 'bootstrap_complete', True):
+            entries['bootstrap_complete'] = False
         write_results(
-            filename, entries | ({_REBASED: self.star_rebased} if self.star_rebased else {})
+            filename, entries | ({REBASED: self.star_rebased} if self.star_rebased else {})
         )
 
 
-def reloaded(results: EstimationResults, filename: str) -> StarResults:
-    """Results that Biogeme has read from this file, with the errors that they first had."""
-    _, key, rest = Path(filename).read_text(encoding='utf-8').rpartition(f'\n{_REBASED}:')
-    rebased = yaml.safe_load(key + rest)[_REBASED] if key else None
-    return StarResults(results.raw_estimation_results, rebased=rebased)
+@cache
+def _with_our_methods(kind: type) -> type:
+    if issubclass(kind, StarResults) or issubclass(StarResults, kind):
+        return kind if issubclass(kind, StarResults) else StarResults
+    return type(kind.__name__, (kind, StarResults), {'star_kind': kind})
+
+
+def with_star_statistics(
+    kind: type,
+    raw: RawEstimationResults,
+    rebased: dict[str, Any] | None = None,
+    iterations: tuple[Iteration, ...] | None = None,
+    optima: list[Optimum] | None = None,
+) -> StarResults:
+    """Results of the class ``kind``, which is Biogeme's or a user's own subclass of it."""
+    results = _with_our_methods(kind)(raw_estimation_results=raw)
+    results.star_rebased, results.star_iterations, results.star_optima = rebased, iterations, optima
+    return results

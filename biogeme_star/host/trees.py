@@ -1,12 +1,25 @@
 """Walk Biogeme's expressions, without recursion and without touching them."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, Protocol
 
 from biogeme import expressions as host
 from biogeme.expressions import Expression
 from biogeme.expressions.minus import Minus
 from biogeme.expressions.plus import Plus
+
+from biogeme_star.graph import Node
+
+
+class Read(Protocol):
+    """Gives the node of an expression that has been read."""
+
+    numerically_safe: bool
+
+    def __call__(self, expression: Expression) -> Node: ...
+
+    def all_of(self, roots: Sequence[Expression]) -> list[Node]:
+        """Reads these, with whatever in them is new."""
 
 
 def formula_of(kind: type[Expression]) -> object:
@@ -37,15 +50,20 @@ def _children(expression: Expression) -> Sequence[Expression]:
     return list(expression.children)
 
 
-def walk(roots: Iterable[Expression], backwards: bool = False) -> list[Expression]:
-    """Each node once, after its children. Leaves come in Biogeme's order of appearance."""
+def walk(
+    roots: Iterable[Expression], backwards: bool = False, known: Container[int] = ()
+) -> list[Expression]:
+    """Each node once, after its children, except below and at the ``known`` identities.
+
+    Leaves come in Biogeme's order of appearance.
+    """
     order, seen, step = [], set(), 1 if backwards else -1
     stack = [(root, False) for root in list(roots)[::step]]
     while stack:
         expression, expanded = stack.pop()
         if expanded:
             order.append(expression)
-        elif id(expression) not in seen:
+        elif id(expression) not in seen and id(expression) not in known:
             seen.add(id(expression))
             stack.append((expression, True))
             stack += [(child, False) for child in _children(expression)[::step]]

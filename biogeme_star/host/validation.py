@@ -13,10 +13,12 @@ from biogeme.validation import ValidationResult
 from biogeme.validation.prepare_validation import split
 
 from biogeme_star.algorithm import StarNewton
-from biogeme_star.data.table import Table
-from biogeme_star.errors import DataError, OptionError
+from biogeme_star.data.audit import group_numbers
+from biogeme_star.data.problem import Problem
+from biogeme_star.errors import OptionError
 from biogeme_star.host.draws import simulation_draws
 from biogeme_star.host.estimate import log_outcome, starting_point
+from biogeme_star.host.results import cluster_of
 from biogeme_star.host.simulation import all_formulas
 from biogeme_star.host.specification import read_options, read_problem
 from biogeme_star.studies.fit import Estimator
@@ -52,16 +54,12 @@ class _Fold(ValidationResult):
         return self._elements(self._held_out, list(self.simulated_values.columns))
 
 
-def _folds(table: Table, slices: int, groups: str | None) -> list[tuple[pd.Index, pd.Index]]:
+def _folds(problem: Problem, slices: int, groups: str | None) -> list[tuple[pd.Index, pd.Index]]:
     """Biogeme's own split, so that a seed gives the same folds."""
-    units = pd.DataFrame(index=pd.RangeIndex(table.units))
+    table, units = problem.table, pd.DataFrame(index=pd.RangeIndex(problem.table.units))
     if groups is not None:
-        rows = table.varies_within_units(table.columns[groups])
-        if rows.any():
-            raise DataError(
-                f'The group {groups!r} is NaN or varies within a person in {table.locate(rows)}.'
-            )
-        units[groups] = table.per_unit(table.columns[groups])
+        missing_data = problem.model.missing_data
+        units[groups] = group_numbers(table, groups, problem.weights, missing_data, 'group')
     most = table.units if groups is None else units[groups].nunique()
     if not 2 <= slices <= most:
         raise OptionError(f'The number of slices must be from 2 to {most}, not {slices}.')
@@ -75,9 +73,11 @@ def validate(
     slices: int,
     groups: str | None = None,
 ) -> list[ValidationResult]:
+    # A cluster in two folds would let each forecast its own rows.
+    groups = groups or algorithm.cluster or cluster_of(estimation_results)
     problem = read_problem(biogeme, algorithm, [] if groups is None else [groups])
     # In Biogeme's order, since both use NumPy's global stream.
-    folds = _folds(problem.table, slices, groups)
+    folds = _folds(problem, slices, groups)
     draws = simulation_draws(biogeme, problem.model.draw_types, problem.table.units)
     estimator = Estimator(replace(problem, draws=draws), read_options(biogeme, algorithm))
     start = starting_point(estimator.problem.model, estimation_results.get_beta_values())

@@ -6,14 +6,11 @@ from typing import Any
 import pandas as pd
 from biogeme.biogeme import BIOGEME
 from biogeme.database import Database
-from biogeme.expressions import PanelLikelihoodTrajectory
-from biogeme.results_processing import EstimationResults
 
 from biogeme_star.host.draws import lend_draws, teach_sobol
-from biogeme_star.host.results import ran_star
+from biogeme_star.host.initial_values import watch_initial_values
+from biogeme_star.host.reloading import reload_our_files
 from biogeme_star.host.specification import free_betas, remember_labels
-from biogeme_star.host.star_results import reloaded
-from biogeme_star.host.switch import is_enabled
 
 # Half a gigabyte.
 _TOO_MANY_CELLS_TO_COPY = 2**26
@@ -48,28 +45,6 @@ def _share_draws() -> None:
     BIOGEME.model_elements = property(model_elements)
 
 
-def _watch_initial_values() -> None:
-    original = PanelLikelihoodTrajectory.change_init_values
-
-    @wraps(original)
-    def change_init_values(trajectory: PanelLikelihoodTrajectory, betas: dict[str, float]) -> None:
-        vars(trajectory).setdefault('star_pending_values', {}).update(betas)
-        original(trajectory, betas)
-
-    PanelLikelihoodTrajectory.change_init_values = change_init_values
-
-
-def _reload_our_files() -> None:
-    original = EstimationResults.from_yaml_file.__func__
-
-    @wraps(original)
-    def from_yaml_file(cls: type, filename: str) -> EstimationResults:
-        results = original(cls, filename)
-        return reloaded(results, filename) if ran_star(results) or is_enabled() else results
-
-    EstimationResults.from_yaml_file = classmethod(from_yaml_file)
-
-
 def _accept_results_of_an_entry() -> None:
     """Biogeme also lists the Betas of a catalog's unselected branches. Our results do not."""
     simulate = BIOGEME.simulate
@@ -102,6 +77,6 @@ def install() -> None:
     _watch_labels()
     _share_draws()
     teach_sobol()
-    _watch_initial_values()
-    _reload_our_files()
+    watch_initial_values()
+    reload_our_files()
     _accept_results_of_an_entry()

@@ -1,10 +1,7 @@
 """Biogeme's YAML file of results. PyYAML would take minutes over large matrices."""
 
 import math
-import os
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,19 +11,9 @@ from biogeme.tools.yaml import check_for_invalid_yaml_values, contains_python_ta
 from biogeme.version import get_version
 
 from biogeme_star.errors import StarError
+from biogeme_star.host.files import replace_file
 
 _MATRICES = ('hessian', 'bhhh', 'bootstrap')
-
-
-def replace_file(path: Path, text: str) -> None:
-    """In one step, so that a killed run leaves a whole file."""
-    draft = Path(f'{path}.{os.getpid()}.{threading.get_ident()}.tmp')
-    try:
-        draft.write_text(text, encoding='utf-8')
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _number(value: float | None) -> str:

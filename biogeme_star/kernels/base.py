@@ -137,6 +137,8 @@ class Objective(Kernel):
     path: str
     #: The relative rounding error of one operation.
     precision: float = float(np.finfo(np.float64).eps)
+    #: How far, as a share, a unit's value may be from that of the formula as it was read.
+    value_tolerance = 1e-7
 
     @abstractmethod
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation: ...

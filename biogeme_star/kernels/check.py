@@ -1,50 +1,38 @@
-"""The run-time check of a fast objective, on a few units.
+"""The run-time check of an objective, on a few units.
 
-Its values must be those of Biogeme's formulas. Its gradient must be the slope of those values,
-its Hessian the slope of that gradient, and its BHHH matrix the square of its scores.
-The first takes JAX, which a forked process must do without.
+Its values must be those of the formula as it was read, on the user's own cells. Its gradient
+must be the slope of those values, its Hessian the slope of that gradient, and its BHHH matrix the
+square of its scores. What cannot be compared does not pass.
 """
 
+import math
 from functools import partial
 
-import jax
 import numpy as np
 
 from biogeme_star import graph
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
-from biogeme_star.graph import Node
-from biogeme_star.graph.log_domain import in_log_domain
-from biogeme_star.graph.numeric import is_elementary
+from biogeme_star.kernels.as_written import AsWritten
 from biogeme_star.kernels.base import Need, Objective, weighted_outer_product
-from biogeme_star.kernels.compilation import QUICK, Compilations, is_forked
-from biogeme_star.kernels.general import Batch, GeneralObjective, UnitFormula
-from biogeme_star.threads import in_background
 
 _UNITS, _DRAWS = 32, 12
+# The reference keeps an array for each node. This many rows × draws × points take 200 kB in each.
+_MOST_CELLS = 2**13
 # Steps in typical changes of the parameters. The second is for a kink within the first.
 _STEPS = (1e-4, 1e-6)
 # Far above the error of the differences, and far below what would show in a standard error.
 _DERIVATIVE_TOLERANCE = 1e-3
-# Biogeme's formulas clip a probability at 1e-12 or flatten it, and lose its digits before that.
-_LEAST_EXACT_LOG = -20.0
-
-
-def _plain_parts(root: Node) -> list[Node]:
-    """The largest parts that NumPy can evaluate. JAX then has little to compile."""
-    # The parts with draws are split by draw first, and by row within that.
-    rows_outside = any(
-        graph.find(n.args, *graph.OVER_DRAWS) for n in graph.find([root], 'panel_sum')
-    )
-    leaves = {'parameter'} if rows_outside else {'parameter', 'draw'}
-    plain: set[Node] = set()
-    for node in graph.postorder([root], lambda node: not node.is_data):
-        elementary = is_elementary(node) and node.op != 'normal_cdf'
-        if node.is_data or node.op in leaves or (elementary and plain.issuperset(node.args)):
-            plain.add(node)
-    order = graph.postorder([root], lambda node: node not in plain)
-    return [node for node in order if node in plain and node.op != 'constant']
+# The engine's vector functions are within this many roundings (tests/test_engine.py).
+_ROUNDINGS = 50
+# Two copies give only a rough measure of the reference's rounding error, so this many are allowed.
+_ROUNDING_MARGIN = 30
+# A value is a witness only if its rounding leaves it known within this share.
+_TELLING = 1e-2
+# Near exp(-708), one way to compute a likelihood underflows and another does not.
+_UNDERFLOW = -700.0
+_NOT_FINITE = 'undefined derivatives'
 
 
 def _scores(theta: Floats, objective: Objective, block: Sample) -> list[Floats]:
@@ -55,59 +43,76 @@ def _agree(found: Floats, expected: Floats, size: float) -> bool:
     return bool(np.abs(found - expected).max() <= _DERIVATIVE_TOLERANCE * size)
 
 
+def _spread(units: Integers, count: int) -> Integers:
+    return np.unique(units[np.linspace(0, len(units) - 1, count).astype(np.intp)])
+
+
 class SpotCheck:
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        root = in_log_domain(problem.model.log_likelihood)
-        self._formula = UnitFormula(problem, root, _plain_parts(root))
-        self._compilations = Compilations(QUICK)
-        units = np.flatnonzero(problem.weights)
-        units = np.unique(units[np.linspace(0, len(units) - 1, _UNITS).astype(np.intp)])
-        weights = np.random.default_rng(0).uniform(0.5, 1.5, len(units))
-        self._sample = Sample(units, weights, min(_DRAWS, problem.number_of_draws))
-        self._first_batch = self._batch(problem.model.initial)
-
-    def start_compiling(self, threads: int) -> None:
-        if not is_forked():
-            in_background(self._compilations.compiler(self._values, self._first_batch), threads)
-
-    def _values(self, batch: Batch) -> jax.Array:
-        return jax.vmap(partial(self._formula, []))(batch)
-
-    def _batch(self, theta: Floats) -> Batch:
-        sample = self._sample
-        length = int(self._problem.table.lengths[sample.units].max())
-        return self._formula.batch(theta, sample, len(sample), length)
-
-    def _reference(self, theta: Floats) -> Floats:
-        return np.asarray(self._compilations.call(self._values, self._batch(theta)), np.float64)
+        assert problem.as_written is not None
+        self._problem, (root, table) = problem, problem.as_written
+        draws = min(_DRAWS, problem.number_of_draws)
+        points = math.prod(dict(node.payload for node in graph.find([root], 'integrate')).values())
+        cells = draws * points * table.rows / table.units
+        count = int(np.clip(_MOST_CELLS / cells / 2, 2, _UNITS))
+        units = _spread(np.flatnonzero(problem.weights), count)
+        self._sample = Sample(units, np.random.default_rng(0).uniform(0.5, 1.5, len(units)), draws)
+        # Codes, NaN and outliers are the extremes of their columns, and an audit may mishandle them.
+        rows = [row for x in table.columns.values() for row in (x.argmin(), x.argmax())]
+        extremes = np.unique(table.units_of(np.array(rows, dtype=np.intp)))
+        if (extremes := extremes[problem.weights[extremes] > 0]).size:
+            units = np.union1d(units, _spread(extremes, count))
+        self._witnesses = Sample(units, np.ones(len(units)), draws)
+        own = {name: np.array(source.of(units, draws)) for name, source in problem.draws.items()}
+        self._reference = AsWritten(root, table.of_units(units), own)
 
     def mismatch(self, objective: Objective, theta: Floats) -> str | None:
         """What is wrong at or near ``theta``, if anything is."""
+        with np.errstate(all='ignore'):
+            nearby, typical = self._nearby(objective, theta)
+            if not self.has_values(objective, theta, nearby):
+                return 'value'
+            signs = np.sign(np.random.default_rng(1).normal(size=len(theta)))
+            fault = self._wrong_derivative(objective, nearby, typical, signs)
+            # The estimates may lie at the edge of the likelihood's domain.
+            if fault == _NOT_FINITE:
+                start = self._nearby(objective, self._problem.model.initial)
+                return self._wrong_derivative(objective, *start, signs)
+            return fault
+
+    def _nearby(self, objective: Objective, theta: Floats) -> tuple[Floats, Floats]:
+        """A point inside the bounds, since the estimates may lie on a kink, and typical changes."""
         model, sample = self._problem.model, self._sample
+        theta = np.clip(theta, model.lower, model.upper)
         there = objective.evaluate(theta, sample, Need.HESSIAN | Need.BHHH)
         assert there.hessian is not None
         assert there.bhhh is not None
         # The change that moves a unit's log likelihood by about 1, within the parameter's size.
         curvatures = np.fmax(there.bhhh.diagonal(), np.abs(there.hessian.diagonal()))
-        room = np.minimum(theta - model.lower, model.upper - theta)
-        largest = np.minimum(room, np.maximum(np.abs(theta), 1 / (1 + self._problem.magnitudes)))
-        typical = np.fmin(np.sqrt(len(sample) / curvatures), largest)
-        rng = np.random.default_rng(0)
-        # The estimates themselves may lie on a kink.
-        nearby = theta + 0.1 * typical * rng.uniform(-1, 1, len(theta))
-        if not (is_forked() or all(self._has_values(objective, x) for x in (theta, nearby))):
-            return 'value'
-        return self._wrong_derivative(
-            objective, nearby, typical, np.sign(rng.normal(size=len(theta)))
+        size = np.maximum(np.abs(theta), 1 / (1 + self._problem.magnitudes))
+        typical = np.fmin(
+            np.sqrt(len(sample) / curvatures), np.fmin(size, model.upper - model.lower)
         )
+        rng = np.random.default_rng(0)
+        shift = 0.1 * typical * rng.uniform(0.3, 1, len(theta)) * rng.choice([-1, 1], len(theta))
+        has_room = (model.lower < theta + 2 * shift) & (theta + 2 * shift < model.upper)
+        return theta + np.where(has_room, shift, -shift), typical
 
-    def _has_values(self, objective: Objective, point: Floats) -> bool:
-        expected, found = self._reference(point), objective.values(point, self._sample)
-        rows = self._problem.table.lengths[self._sample.units]
-        comparable = expected > _LEAST_EXACT_LOG * rows
-        tolerance = 10 * np.sqrt(GeneralObjective.precision)
-        return np.allclose(found[comparable], expected[comparable], tolerance, tolerance)
+    def has_values(self, objective: Objective, *points: Floats) -> bool:
+        """Whether the values agree at all the points, and at least one of them is a witness."""
+        has_witness = False
+        for point in points:
+            named = dict(zip(self._problem.model.names, point, strict=True))
+            expected, rounding = self._reference(named, _ROUNDINGS * objective.precision)
+            found, size = objective.values(point, self._witnesses), 1 + np.abs(expected)
+            allowed = objective.value_tolerance * size + _ROUNDING_MARGIN * rounding
+            are_undefined = ~(expected > _UNDERFLOW) & ~(found > _UNDERFLOW)
+            are_undefined &= ~np.isfinite(expected + found)
+            is_unknown = np.isfinite(expected) & ~np.isfinite(rounding)
+            if not ((np.abs(found - expected) <= allowed) | are_undefined | is_unknown).all():
+                return False
+            has_witness |= bool((~are_undefined & (allowed < _TELLING * size)).any())
+        return has_witness
 
     def _wrong_derivative(
         self, objective: Objective, point: Floats, typical: Floats, signs: Floats
@@ -115,7 +120,7 @@ class SpotCheck:
         sample, direction = self._sample, typical * signs * np.linspace(0.5, 1, len(point))
         here = objective.evaluate(point, sample, Need.HESSIAN | Need.BHHH)
         if not here.is_finite:
-            return None
+            return _NOT_FINITE
         assert here.hessian is not None
         assert here.bhhh is not None
         scores = np.hstack(objective.total(partial(_scores, point), sample))
@@ -125,7 +130,7 @@ class SpotCheck:
             return 'BHHH matrix'
         gradients = np.array([here.gradient, scores @ sample.weights]) @ direction
         change = here.hessian @ direction * typical
-        fault = None
+        fault = _NOT_FINITE
         for step in _STEPS:
             above, below = (
                 objective.evaluate(point + h * direction, sample) for h in (step, -step)

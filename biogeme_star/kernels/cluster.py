@@ -31,8 +31,6 @@ logger = logging.getLogger('biogeme.star')
 ATTEMPTS = 4
 # With this many tasks for each thread, a slow or a new worker can be given another's.
 _TASKS_PER_THREAD = 2
-# A nanny takes some seconds to restart a worker.
-_WAIT_SECONDS = 30
 
 
 def active_client() -> Any:
@@ -42,13 +40,20 @@ def active_client() -> Any:
 
 def checked_workers(client: Any, known: dict[str, int] | None = None) -> dict[str, int]:
     """The threads of each worker. Those not ``known`` must have our versions."""
+    backend = get_active_backend()[0]
     try:
-        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
+        # Without a worker, joblib submits a task, which makes an adaptive cluster start one.
+        backend.effective_n_jobs(-1)
     except TimeoutError:
         raise ClusterError(
-            f'The Dask cluster has had no worker for {_WAIT_SECONDS} s. Start some and run again: '
-            'with save_iterations on, the estimation resumes from its last step.'
+            f'The Dask cluster has had no worker for {backend.wait_for_workers_timeout} s. Start '
+            "some, or wait longer with joblib.parallel_config(backend='dask', "
+            'wait_for_workers_timeout=...). With save_iterations on, a new run resumes from the '
+            'last step.'
         ) from None
+    if not backend.wait_for_workers_timeout and not client.nthreads():
+        # For joblib, a timeout of 0 means none.
+        client.submit(int, pure=False).result()
     workers: dict[str, int] = client.nthreads()
     new = [address for address in workers if address not in (known or {})]
     for package in ('biogeme_star', 'biogeme') if new else ():

@@ -1,7 +1,7 @@
 """Any model, through Biogeme's formulas and automatic differentiation."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ _OPERATION_COST, _COMPILATION_COST = 3.0, 2e7
 class Batch(NamedTuple):
     """Units on the first axis of each array, padded to a fixed number with a valid unit."""
 
-    #: One array of shape (units, rows of a unit) for each input. A random one has draws between.
+    #: One array of shape (units, rows of a unit) for each data input.
     inputs: list[Any]
     observed: Any
     draws: list[Any]
@@ -40,15 +40,16 @@ class Batch(NamedTuple):
     draw_weights: Any
 
 
-class UnitFormula:
-    """A log likelihood as a JAX function of one unit. NumPy works out its ``inputs``."""
+class _UnitFormula:
+    """A log likelihood as a JAX function of one unit. NumPy works out its data inputs."""
 
-    def __init__(self, problem: Problem, root: Node, inputs: Sequence[Node]) -> None:
-        self._problem, self._root, self._program = problem, root, Program(inputs)
+    def __init__(self, problem: Problem, root: Node) -> None:
+        self._problem, self._root = problem, root
+        self._program = Program(graph.data_inputs([root]))
         self._parameters = list(map(graph.parameter, problem.model.names))
         self._leaves = [Node('draw', payload=name) for name in problem.draws]
 
-    def batch(self, theta: Floats, sample: Sample, size: int, length: int) -> Batch:
+    def batch(self, sample: Sample, size: int, length: int) -> Batch:
         table = self._problem.table
         units = np.pad(sample.units, (0, size - len(sample)), mode='edge')
         periods = np.arange(length)
@@ -65,33 +66,23 @@ class UnitFormula:
             longer = np.pad(lines, ((0, size - len(sample)), (0, 0)), 'edge')
             return longer.astype(HOST_FLOAT, copy=False)
 
-        draws = list(map(padded, draws))
-        known |= {leaf: x.T[:, :, None] for leaf, x in zip(self._leaves, draws, strict=True)}
-        inputs = self._program(known | dict(zip(self._parameters, theta, strict=True)))
-
-        def spread(node: Node, values: Floats) -> Any:
-            axes = draws[0].shape[1:] if node.is_random else ()
-            whole = np.broadcast_to(values, axes + rows.shape).astype(HOST_FLOAT, copy=False)
-            return np.moveaxis(whole, -2, 0)
-
         return Batch(
-            list(map(spread, self._program.outputs, inputs)),
+            [
+                np.broadcast_to(x, rows.shape).astype(HOST_FLOAT, copy=False)
+                for x in self._program(known)
+            ],
             observed,
-            draws,
+            list(map(padded, draws)),
             None if points is None else padded(points.weights),
         )
 
     def __call__(self, theta: list[Array], unit: Batch) -> Array:
-        given = list(zip(self._program.outputs, unit.inputs, strict=True))
-        history = {node: values for node, values in given if not node.is_random}
-        random_history = {node: values for node, values in given if node.is_random}
-        inputs = dict(zip(self._parameters, theta, strict=False))
+        history = dict(zip(self._program.outputs, unit.inputs, strict=True))
+        inputs = dict(zip(self._parameters, theta, strict=True))
         inputs |= {node: values[0] for node, values in history.items()}
         draws = dict(zip(self._leaves, unit.draws, strict=True))
         weights = 1.0 if unit.draw_weights is None else unit.draw_weights
-        return Scope(inputs, draws, history, unit.observed, random_history, weights).trace(
-            self._root
-        )
+        return Scope(inputs, draws, history, unit.observed, weights).trace(self._root)
 
 
 class GeneralObjective(Objective):
@@ -99,12 +90,14 @@ class GeneralObjective(Objective):
 
     path = "Biogeme's evaluator"
     precision = float(np.finfo(HOST_FLOAT).eps)
+    # Biogeme's series for a Box-Cox exponent near 0 is off in the fifth digit.
+    value_tolerance = 1e-3
 
     def __init__(self, problem: Problem, threads: int) -> None:
         super().__init__(problem, threads)
         original = problem.model.log_likelihood
         root = in_log_domain(original)
-        self._formula = UnitFormula(problem, root, graph.data_inputs([root]))
+        self._formula = _UnitFormula(problem, root)
         self._compilations = Compilations()
         quadratures = dict(node.payload for node in graph.find([original], 'integrate'))
         self._quadrature_points = math.prod(quadratures.values())
@@ -136,9 +129,7 @@ class GeneralObjective(Objective):
         # In a panel, each length ends on a batch that is partly padding.
         return self._batch_size(sample, 1) * (1 if self.problem.table.starts is None else 16)
 
-    def _batches(
-        self, theta: Floats, block: Sample, directions: int = 1
-    ) -> Iterator[tuple[Integers, Batch]]:
+    def _batches(self, block: Sample, directions: int = 1) -> Iterator[tuple[Integers, Batch]]:
         """Positions in the block, and their batch."""
         lengths = self._padded_lengths[block.units]
         for length in np.unique(lengths).tolist():
@@ -147,7 +138,7 @@ class GeneralObjective(Objective):
                 self._batch_size(block, length, directions),
             )
             for part in np.split(positions, range(size, len(positions), size)):
-                yield part, self._formula.batch(theta, block[part], size, length)
+                yield part, self._formula.batch(block[part], size, length)
 
     def _scores(self, theta: Array, batch: Batch) -> tuple[Array, Array]:
         function = jax.vmap(jax.value_and_grad(self._formula.__call__), in_axes=(None, 0))
@@ -173,21 +164,21 @@ class GeneralObjective(Objective):
 
     def block_values(self, theta: Floats, block: Sample) -> Floats:
         values = np.empty(len(block))
-        for part, batch in self._batches(theta, block):
+        for part, batch in self._batches(block):
             found = self._compilations.call(self._values, theta.astype(HOST_FLOAT), batch)
             values[part] = np.asarray(found)[: len(part)]
         return values
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         values, scores = np.empty(len(block)), np.empty((len(theta), len(block)))
-        for part, batch in self._batches(theta, block):
+        for part, batch in self._batches(block):
             found = self._compilations.call(self._scores, theta.astype(HOST_FLOAT), batch)
             values[part], scores[:, part] = (np.asarray(each)[..., : len(part)] for each in found)
         return values, scores
 
     def _block_hessian(self, theta: Floats, block: Sample) -> Floats:
         hessian = np.zeros((len(theta), len(theta)))
-        for part, batch in self._batches(theta, block, len(theta)):
+        for part, batch in self._batches(block, len(theta)):
             weights = np.pad(block.weights[part], (0, len(batch.observed) - len(part)))
             arguments = theta.astype(HOST_FLOAT), batch, weights.astype(HOST_FLOAT)
             hessian += np.asarray(self._compilations.call(self._hessian, *arguments))

@@ -20,6 +20,7 @@ from jax import Array
 
 from biogeme_star import graph
 from biogeme_star.graph import Node
+from biogeme_star.graph.formulas import spelt_out
 from biogeme_star.kernels.formulas import HOST_FLOAT, apply_formula
 from biogeme_star.kernels.quadrature import normal_quadrature
 
@@ -39,7 +40,8 @@ def _log_abs(x: Array) -> Array:
 
 
 def _scaled_sum(mantissas: Array, exponents: Array, weights: Any = 1) -> tuple[Array, Array]:
-    peak = jax.lax.stop_gradient(jnp.max(jnp.where(mantissas == 0, IMPOSSIBLE, exponents)))
+    is_left_out = (mantissas == 0) & jnp.any(mantissas != 0)
+    peak = jax.lax.stop_gradient(jnp.max(jnp.where(is_left_out, IMPOSSIBLE, exponents)))
     relative = jnp.exp(jnp.minimum(exponents - peak, _LARGEST_EXPONENT))
     return jnp.sum(weights * mantissas * relative), peak
 
@@ -47,6 +49,7 @@ def _scaled_sum(mantissas: Array, exponents: Array, weights: Any = 1) -> tuple[A
 _OWN_FORMULAS: dict[str, Callable[..., Array]] = {
     'sum': lambda *operands: reduce(operator.add, operands),
     'product': lambda *operands: reduce(operator.mul, operands),
+    'whole': lambda x: x,
     'truncate': jnp.trunc,
     'sign': jnp.sign,
     'log_abs': _log_abs,
@@ -54,6 +57,20 @@ _OWN_FORMULAS: dict[str, Callable[..., Array]] = {
     'scaled_sum': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1))[0],
     'peak': lambda *operands: _scaled_sum(*jnp.stack(operands).reshape(2, -1))[1],
 }
+
+
+def _may_be_undefined(term: Node) -> bool:
+    """Whether its value or its slope can be NaN. The audit leaves data alone finite."""
+    nodes = graph.find([term], *_SINGULAR)
+    return any(not node.is_data for node in nodes)
+
+
+def _is_special(node: Node) -> bool:
+    """Whether the node decides how its arguments are traced."""
+    if node.op == 'product':
+        has_switch = any(arg.is_data and arg.op != 'constant' for arg in node.args)
+        return has_switch and _may_be_undefined(node)
+    return node.op in _SPECIAL
 
 
 @dataclass(frozen=True)
@@ -67,8 +84,6 @@ class Scope:
     #: Vectors over a person's rows, padded with a valid row, and which of them are real.
     history: Mapping[Node, Array]
     observed: Array
-    #: Matrices over the draws and then the rows, for the parts that were worked out beforehand.
-    random_history: Mapping[Node, Array]
     #: Those of weighted points.
     draw_weights: Array | float = 1.0
     _known: dict[Node, Array] = field(default_factory=dict, init=False)
@@ -80,7 +95,7 @@ class Scope:
         known = self._known
 
         def descend(node: Node) -> bool:
-            return not (node in known or node in self.inputs or node.op in _SPECIAL)
+            return not (node in known or node in self.inputs or _is_special(node))
 
         for node in graph.postorder([root], descend):
             if node not in known:
@@ -94,6 +109,8 @@ class Scope:
             cases = [(self.trace(test) != 0, term) for test, term in graph.branches(node)]
             terms = [jnp.where(taken, self._guarded(taken, term), 0) for taken, term in cases]
             return reduce(operator.add, terms)
+        if node.op == 'product' and _is_special(node):
+            return self._masked_product(node)
         if node.op in graph.OVER_DRAWS:
             return self._integral(node)
         if node.op == 'panel_sum':
@@ -108,6 +125,12 @@ class Scope:
         if node.op in _OWN_FORMULAS:
             return _OWN_FORMULAS[node.op](*operands)
         return jnp.asarray(apply_formula(node, operands), dtype=HOST_FLOAT)
+
+    def _masked_product(self, node: Node) -> Array:
+        """0 where a factor of data is 0, whatever the other factors are there."""
+        data = reduce(operator.mul, [self.trace(arg) for arg in node.args if arg.is_data])
+        others = graph.multiply(*(arg for arg in node.args if not arg.is_data))
+        return data * jnp.where(data != 0, self._guarded(data != 0, others), 0)
 
     def _choice(self, node: Node) -> Array:
         utilities = []
@@ -128,17 +151,23 @@ class Scope:
             for j, _ in nest.members:
                 utilities[j] = jnp.where(is_empty, _NEVER_CHOSEN, utilities[j])
                 switches[j] = jnp.where(is_empty, 1, switches[j])
-        value = apply_formula(node, [choice, *utilities, *switches, *map(self.trace, others)])
+        operands = [choice, *utilities, *switches, *map(self.trace, others)]
+        if node.op == 'mev' and node.payload.template is None:
+            # Up to 3.3.3, Biogeme has no one formula for nests.
+            names = tuple(graph.column(f'operand {k}') for k in range(len(operands)))
+            formula = spelt_out(Node(node.op, names, node.payload))
+            assert formula is not None
+            value = self.binding(dict(zip(names, operands, strict=True))).trace(formula)
+        else:
+            value = apply_formula(node, operands)
         return jnp.where(is_possible, jnp.maximum(value, IMPOSSIBLE), IMPOSSIBLE).astype(HOST_FLOAT)
 
     def _guarded(self, taken: Array, term: Node) -> Array:
         """A term whose derivatives are cut where it is not taken, since 0 × NaN is NaN."""
-        order = graph.postorder([term], lambda node: node.parameters and node not in self.inputs)
-        if not any(node.op in _SINGULAR and node.parameters for node in order):
+        if not _may_be_undefined(term):
             return self.trace(term)
-        leaves = {
-            node: self.inputs[node] for node in order if node.parameters and node in self.inputs
-        }
+        order = graph.postorder([term], lambda node: not (node.is_data or node in self.inputs))
+        leaves = {n: self.inputs[n] for n in order if n in self.inputs and not n.is_data}
         cut = {node: jnp.where(taken, x, jax.lax.stop_gradient(x)) for node, x in leaves.items()}
         return self.binding(cut).trace(term)
 
@@ -150,7 +179,7 @@ class Scope:
 
     def _integral(self, node: Node) -> Array:
         if node.payload is None:
-            bound = {**self.draws, **self.random_history}
+            bound = dict(self.draws)
             count = next((len(values) for values in bound.values()), 1)
             weights = np.full(count, 1 / count) * self.draw_weights
         else:
@@ -158,14 +187,7 @@ class Scope:
             points, weights = normal_quadrature(count)
             bound = {Node('random_variable', payload=name): jnp.asarray(points, dtype=HOST_FLOAT)}
 
-        def integrand(scope: Scope) -> list[Array]:
-            if node.payload is None:
-                rows = {part: scope.inputs[part] for part in self.random_history}
-                scope = scope.binding({part: values[0] for part, values in rows.items()})
-                scope = replace(scope, history={**self.history, **rows})
-            return [scope.trace(arg) for arg in node.args]
-
-        values = self._map(bound, count, integrand)
+        values = self._map(bound, count, lambda scope: list(map(scope.trace, node.args)))
         if node.op in graph.INTEGRALS:
             return jnp.sum(values[0] * weights.astype(HOST_FLOAT))
         both = _scaled_sum(values[0], values[1], weights.astype(HOST_FLOAT))

@@ -8,6 +8,7 @@ import numpy as np
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Integers, Mask
 from biogeme_star.data.blocks import Sample
+from biogeme_star.data.cells import is_bad, is_ordinary
 from biogeme_star.data.problem import Problem
 from biogeme_star.data.table import Table
 from biogeme_star.sampling.lsh import Reducer, group_numbers
@@ -49,10 +50,10 @@ def unit_reducer(
     """
     features, gaps = [], []
     for values in (table.columns[name] for name in sorted(variables)):
-        if -abs(missing_data) < values.min() <= values.max() < abs(missing_data):
+        if is_ordinary(values, missing_data):
             features.append(values)
         else:
-            gaps.append(~np.isfinite(values) | (values == missing_data))
+            gaps.append(is_bad(values, missing_data))
             features.append(_filled(values, gaps[-1]))
     groups = [*keys, gaps]
     patterns = _patterns(table, [key for group in groups for key in group])

@@ -33,7 +33,7 @@ from biogeme_star.solver.records import Settings, Solution, Status
 from biogeme_star.solver.restraints import Restraints, Roles
 from biogeme_star.solver.search import Search
 from biogeme_star.solver.start import is_possible, is_usable, usable_start
-from biogeme_star.studies.information import Information, information_at
+from biogeme_star.studies.information import Information, information_at, without_scores
 from biogeme_star.studies.labels import Labels
 from biogeme_star.studies.optima import Optima, Optimum
 from biogeme_star.studies.outcome import Outcome, without_collinearity
@@ -49,6 +49,8 @@ class Fit:
     reason: str | None
     unidentified: tuple[str, ...]
     diverging: tuple[str, ...]
+    #: The others whose robust errors would be 0, because their scores vanish.
+    without_scores: tuple[str, ...]
     #: Whether the steps used Hessians rather than BFGS.
     used_hessians: bool
     #: The log likelihood at the model's initial values.
@@ -214,6 +216,8 @@ class Estimator:
             assert solution.evaluation.bhhh is not None
             scales = np.sqrt(solution.evaluation.bhhh.diagonal() / evaluator.mean_weight)
             unidentified = unidentified | self.labels.coinciding(solution.point, scales)
+        weight = evaluator.mean_weight if problem.sampled and not is_refit else 1.0
+        vanished = without_scores(information, plain.solution.evaluation.hessian, weight)
         return Fit(
             solution=solution,
             information=information,
@@ -221,6 +225,7 @@ class Estimator:
             reason=self.selection.reason,
             unidentified=tuple(compress(model.names, unidentified)),
             diverging=tuple(compress(model.names, diverging)),
+            without_scores=tuple(compress(model.names, vanished & ~unidentified & ~diverging)),
             used_hessians=settings.newton,
             initial_value=initial_value,
             seconds=time.perf_counter() - began,

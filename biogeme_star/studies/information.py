@@ -1,7 +1,7 @@
 """The matrices behind the standard errors, and the covariances that follow from them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -15,14 +15,28 @@ from biogeme_star.threads import map_in_threads
 
 # An eigenvalue below this share of the largest is the rounding of a sum over many rows.
 _SINGULAR = 1e-13
+# A regular parameter's score variance is about its curvature. That of one person's own parameter
+# is only what the search leaves: twice the tolerance at most, or 1.2e-5 by default.
+_VANISHED = 1e-4
+
+
+def _scales(matrix: Floats) -> Floats:
+    scales = np.sqrt(np.abs(matrix.diagonal()))
+    return np.where(scales > 0, scales, np.inf)
 
 
 def scaled_inverse(matrix: Floats) -> Floats:
     """A pseudo-inverse that does not take a variable in large units for a singularity."""
     matrix = np.nan_to_num(matrix)
-    scales = np.sqrt(np.abs(matrix.diagonal()))
-    squares = np.outer(*[np.where(scales > 0, scales, np.inf)] * 2)
+    squares = np.outer(*[_scales(matrix)] * 2)
     return np.linalg.pinv(matrix / squares, _SINGULAR, hermitian=True) / squares
+
+
+def square_root(covariance: Floats) -> Floats:
+    """R with R·Rᵀ = covariance, right for a small variance beside a large one. NaN counts as 0."""
+    covariance = np.nan_to_num(covariance)
+    variances, vectors = np.linalg.eigh(covariance / np.outer(*[_scales(covariance)] * 2))
+    return np.sqrt(np.abs(covariance.diagonal()))[:, None] * vectors * np.sqrt(variances.clip(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +58,9 @@ class Information:
         hessian = None if self.hessian is None else inverse.T @ self.hessian @ inverse
         return hessian, inverse.T @ self.bhhh @ inverse
 
+    @cached_property
     def covariances(self) -> dict[str, Floats]:
-        """By Biogeme's name for each kind."""
+        """Those of φ, by Biogeme's name for each kind."""
         matrices = {'bhhh': scaled_inverse(self.bhhh)}
         if self.hessian is not None:
             classical = scaled_inverse(-self.hessian)
@@ -53,9 +68,18 @@ class Information:
             if self.is_filling:
                 # The filling's own inverse is no covariance.
                 matrices['bhhh'] = matrices['robust']
-        if self.basis is None:
-            return matrices
-        return {kind: self.basis @ matrix @ self.basis.T for kind, matrix in matrices.items()}
+        return matrices
+
+    def for_parameters(self, covariance: Floats) -> Floats:
+        return covariance if self.basis is None else self.basis @ covariance @ self.basis.T
+
+    def root(self, kind: str, without_scores: Mask) -> Floats:
+        """R with R·Rᵀ the parameters' covariance. Those ``without_scores`` take the classical."""
+        basis = np.eye(len(self.bhhh)) if self.basis is None else self.basis
+        root = basis @ square_root(self.covariances[kind])
+        if kind == 'rao_cramer' or self.hessian is None or not without_scores.any():
+            return root
+        return np.hstack([root, self.root('rao_cramer', without_scores) * without_scores[:, None]])
 
 
 def _sums_by_cluster(
@@ -100,3 +124,14 @@ def information_at(
         bhhh = bhhh @ scaled_inverse(filling * kept) @ bhhh if hessian is None else filling * kept
     basis = objective.basis if isinstance(objective, Rebased) else None
     return Information(hessian, bhhh, filling is not None, basis)
+
+
+def without_scores(information: Information, hessian: Floats | None, weight: float) -> Mask:
+    """The parameters whose scores vanish in every unit or cluster, and so leave no sandwich.
+
+    That is so if one unit alone determines a parameter. ``weight`` is 1 for counts.
+    """
+    variances = information.unrebased()[1].diagonal()
+    if hessian is None:
+        return np.zeros(len(variances), dtype=bool)
+    return variances < _VANISHED * weight * np.abs(hessian.diagonal())

@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar
 
 from joblib import Parallel, delayed, parallel_config
+from joblib.parallel import MultiprocessingBackend, get_active_backend
 
 from biogeme_star.kernels.cluster import ATTEMPTS, active_client, checked_workers
 
@@ -34,6 +35,14 @@ def _run(
         return number, function(shared.data, job)
 
 
+def _backend_options() -> dict[str, str]:
+    backend = get_active_backend()[0]
+    # That backend forks, and JAX hangs after a fork. Loky's processes start afresh.
+    if isinstance(backend, MultiprocessingBackend):
+        return {'backend': 'loky', 'return_as': 'generator_unordered'}
+    return {'return_as': 'generator_unordered' if backend.supports_return_generator else 'list'}
+
+
 def run_jobs(
     function: Callable[[Data, Job], Result],
     data: Data,
@@ -48,9 +57,7 @@ def run_jobs(
             checked_workers(client)
         shared = _Shared(data)
         tasks = [delayed(_run)(function, shared, *item) for item in waiting.items()]
-        parallel = Parallel(
-            workers, prefer='threads', batch_size=1, return_as='generator_unordered'
-        )
+        parallel = Parallel(workers, prefer='threads', batch_size=1, **_backend_options())
         try:
             for number, result in parallel(tasks):
                 del waiting[number]

@@ -7,7 +7,6 @@ from functools import reduce
 import numpy as np
 
 from biogeme_star import graph
-from biogeme_star.arrays import Floats
 from biogeme_star.data.problem import Problem
 from biogeme_star.errors import NotApplicable
 from biogeme_star.graph import Node
@@ -30,21 +29,41 @@ from biogeme_star.kernels.quadrature import normal_quadrature
 
 #: The input for the weights of points. It is 1 for the draws themselves.
 DRAW_WEIGHTS = 'draw weights'
-_ZERO_OR_ONE = graph.COMPARISONS | {'and', 'or', 'belongs'}
 
 
 def _sign(c: Circuit, x: Value) -> Value:
     return c.subtract(c.apply('less', c.zero, x), c.apply('less', x, c.zero))
 
 
+def _quotient(c: Circuit, a: Value, b: Value) -> Value:
+    """The circuit's product with 0 is 0, but 0/0 and 0/NaN are NaN."""
+    reciprocal = c.apply('reciprocal', b)
+    if c.number(a):
+        return c.multiply(a, reciprocal)
+    is_nonzero = c.apply('less', c.zero, c.multiply(_sign(c, b), b))
+    undefined = c.where(is_nonzero, c.zero, c.constant(np.nan))
+    return c.add([c.multiply(a, reciprocal), c.multiply(c.apply('equal', a, c.zero), undefined)])
+
+
+def _or_else(c: Circuit, peak: Value, of_zeros: Value) -> Value:
+    """Where all the mantissas are 0, their slopes still need a scale."""
+    has_term = c.apply('less', c.constant(LOWEST_PEAK), peak)
+    return c.where(has_term, peak, c.apply('minimum', of_zeros, c.constant(-LOWEST_PEAK)))
+
+
 def _peak(c: Circuit, *args: Value) -> Value:
-    peak, terms = c.constant(LOWEST_PEAK), zip(args, args[len(args) // 2 :], strict=False)
-    for mantissa, exponent in sorted(terms, key=lambda term: c.levels[term[1]]):
+    pairs = zip(args, args[len(args) // 2 :], strict=False)
+    terms = sorted(pairs, key=lambda term: c.levels[term[1]])
+    peak = of_zeros = lowest = c.constant(LOWEST_PEAK)
+    for mantissa, exponent in terms:
         if c.number(mantissa):
             peak = c.apply('max', exponent, peak)
         else:
             peak = c.apply('max_if', mantissa, exponent, peak)
-    return peak
+        if c.depends[mantissa]:
+            of_zeros = c.apply('max', exponent, of_zeros)
+    has_term = any(c.number(mantissa) for mantissa, _ in terms)
+    return peak if has_term or of_zeros == lowest else _or_else(c, peak, of_zeros)
 
 
 def _same(op: str) -> Callable[..., Value]:
@@ -67,7 +86,7 @@ _RULES: dict[str, Callable[..., Value]] = {
         'maximum',
     )
 } | {
-    'divide': lambda c, a, b: c.multiply(a, c.apply('reciprocal', b)),
+    'divide': _quotient,
     'whole': lambda c, x: x,
     'where': Circuit.where,
     'sign': _sign,
@@ -145,7 +164,7 @@ class Translation:
     def _varies_by_row(self, column: Node) -> bool:
         if column not in self._varies:
             table = self._problem.table
-            values: Floats = np.nan_to_num(table.columns[column.payload])
+            values = table.columns[column.payload]
             counted = np.repeat(self._problem.weights > 0, table.lengths)
             self._varies[column] = bool((table.varies_within_units(values) & counted).any())
         return self._varies[column]
@@ -187,7 +206,7 @@ class Translation:
         return _RULES[node.op](c, *map(self._value, node.args))
 
     def _indicator(self, condition: Node) -> Value:
-        if condition.op in _ZERO_OR_ONE:
+        if condition.op in graph.CONDITIONS:
             return self._value(condition)
         return self._value(Node('!=', (condition, graph.ZERO)))
 
@@ -228,9 +247,13 @@ class Translation:
         c, integrand = self.circuit, self._value(node.args[0])
         if node.op in ('scaled_mean', 'draw_peak'):
             exponent, lowest = self._value(node.args[1]), c.constant(LOWEST_PEAK)
-            peak = c.where(integrand, exponent, lowest)
-            peak = c.apply('max_draws', peak) if c.levels[peak] & BY_DRAW else peak
-            peak = c.apply('max', peak, lowest)
+
+            def highest(value: Value) -> Value:
+                value = c.apply('max_draws', value) if c.levels[value] & BY_DRAW else value
+                return c.apply('max', value, lowest)
+
+            peak = highest(c.where(integrand, exponent, lowest))
+            peak = _or_else(c, peak, highest(exponent)) if c.depends[integrand] else peak
             if node.op == 'draw_peak':
                 return peak
             integrand = c.multiply(integrand, c.apply('exp_below', exponent, peak))
