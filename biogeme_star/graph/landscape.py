@@ -48,16 +48,21 @@ def _is_crossed(node: Node) -> bool:
     return len(members) > len(set(members))
 
 
+def products(root: Node) -> list[list[Node]]:
+    """For each product or quotient of parameters, its factors that hold some."""
+    factors = (
+        [arg for arg in node.args if arg.parameters and arg.kinds.isdisjoint(_PROBABILITIES)]
+        for node in graph.find([root], 'product', 'divide')
+    )
+    return [parts for parts in factors if len(parts) > 1]
+
+
 def landscape(root: Node) -> Landscape:
-    products = []
-    for node in graph.find([root], 'product', 'divide'):
-        parts = [a for a in node.args if a.parameters and a.kinds.isdisjoint(_PROBABILITIES)]
-        if len(parts) > 1:
-            products.append(parts)
+    factors = [part for parts in products(root) for part in parts]
     return Landscape(
         mixtures=latent_classes(root),
         shares=share_parameters(root),
-        factors={part.payload for parts in products for part in parts if part.op == 'parameter'},
-        has_products=bool(products),
+        factors={part.payload for part in factors if part.op == 'parameter'},
+        has_products=bool(factors),
         has_crossed_nests=any(map(_is_crossed, graph.find([root], 'mev'))),
     )

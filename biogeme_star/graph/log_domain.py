@@ -22,7 +22,7 @@ LOWEST_PEAK = -float_info.max / 2
 _PROBABILITIES = graph.CHOICE_MODELS | graph.INTEGRALS | {'panel_sum', 'ordered'}
 # The Hessian of a product has a term for each pair of factors, and that of their logs does not.
 _MOST_MANTISSA_FACTORS = 2
-# This many factors of 1e-16, the least that a difference of probabilities can be, stay above 1e-308.
+# This many factors of 1e-16, the least that a difference of probabilities is, cannot underflow.
 _MOST_UNSCALED_FACTORS = 16
 _DISTRIBUTIONS = _PROBABILITIES | {'exp', 'normal_cdf'}
 

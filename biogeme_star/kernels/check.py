@@ -57,7 +57,7 @@ class SpotCheck:
         count = int(np.clip(_MOST_CELLS / cells / 2, 2, _UNITS))
         units = _spread(np.flatnonzero(problem.weights), count)
         self._sample = Sample(units, np.random.default_rng(0).uniform(0.5, 1.5, len(units)), draws)
-        # Codes, NaN and outliers are the extremes of their columns, and an audit may mishandle them.
+        # An audit may mishandle codes, NaN and outliers, which are the extremes of their columns.
         rows = [row for x in table.columns.values() for row in (x.argmin(), x.argmax())]
         extremes = np.unique(table.units_of(np.array(rows, dtype=np.intp)))
         if (extremes := extremes[problem.weights[extremes] > 0]).size:
@@ -124,9 +124,8 @@ class SpotCheck:
         assert here.hessian is not None
         assert here.bhhh is not None
         scores = np.hstack(objective.total(partial(_scores, point), sample))
-        squares = np.outer(typical, typical)
-        bhhh = weighted_outer_product(scores, sample.weights) * squares
-        if not _agree(here.bhhh * squares, bhhh, 1 + np.abs(bhhh).max()):
+        bhhh = weighted_outer_product(scores * typical[:, None], sample.weights)
+        if not _agree(here.bhhh * typical * typical[:, None], bhhh, 1 + np.abs(bhhh).max()):
             return 'BHHH matrix'
         gradients = np.array([here.gradient, scores @ sample.weights]) @ direction
         change = here.hessian @ direction * typical

@@ -104,6 +104,14 @@ class Schedule:
         """Forget the plan if another is due."""
 
 
+class FixedSchedule(Schedule):
+    """One plan, always."""
+
+    def __init__(self, population: Population, plan: Plan) -> None:
+        super().__init__(population)
+        self.exact = plan
+
+
 class Published(Schedule):
     """A new reduction for each step, at a width that shrinks with the relative gradient."""
 

@@ -23,8 +23,8 @@ _NO_DECREASE = 0.02
 # A ridge has a score variance within this many roundings of 0. If it is curved, its scaled
 # curvature is that of the gradient that remains.
 _ROUNDINGS, _FLAT = 1e3, 1e-3
-# A parameter is on a ridge if the squared cosine of its angle to it is above this.
-_INVOLVED = 1e-4
+# Ridges tie two parameters together if their projector has an entry above this share of the most.
+_TIED = 1e-4
 # A parameter diverges if this share of its variance lies along faded directions.
 _MOSTLY = 0.5
 # A parameter this close to 0, in its own errors, is probed. A regular one costs one evaluation.
@@ -35,7 +35,7 @@ _FAINT = 0.05
 class Diagnosis:
     unidentified: Mask
     diverging: Mask
-    #: Those of the unidentified that have no effect at all, even alone.
+    #: Those of either kind that have no effect where they are, even alone.
     inert: Mask
     #: Those that lie on a plateau, whatever the coordinates.
     flat: Mask
@@ -47,18 +47,28 @@ class Diagnosis:
         return np.outer(tied, tied) | np.diag(~self.inert)
 
 
-def _ridges(curvature: Floats, score_variance: Floats, precision: float) -> Floats:
-    """Orthonormal directions in which no score moves and the log likelihood is straight."""
+def _ridges(curvature: Floats, score_variance: Floats, precision: float) -> tuple[Floats, float]:
+    """The projector on the directions in which no score moves and the log likelihood is straight.
+
+    With it comes the least entry that counts. A direction whose variance is v may lean on others
+    by √(v / their variance) and mean nothing by it.
+    """
     variances, vectors = np.linalg.eigh(score_variance)
-    still = vectors[:, variances < _ROUNDINGS * precision * max(variances.max(), 1.0)]
+    rounding = precision * max(variances.max(), 1.0)
+    is_still = variances < _ROUNDINGS * rounding
+    still = vectors[:, is_still]
     curvatures, rotation = np.linalg.eigh(still.T @ curvature @ still)
-    return still @ rotation[:, np.abs(curvatures) < _FLAT]
+    ridges = still @ rotation[:, np.abs(curvatures) < _FLAT]
+    leaning = variances[is_still].max(initial=rounding) / variances[~is_still].min(initial=1.0)
+    return ridges @ ridges.T, min(_ROUNDINGS * leaning, _TIED)
 
 
-def _clusters(projector: Floats) -> list[Mask]:
-    """The sets of parameters that ridges tie together."""
-    count, labels = connected_components(np.abs(projector) > _INVOLVED)
-    on_a_ridge = projector.diagonal() > _INVOLVED
+def _clusters(projector: Floats, noise: float) -> list[Mask]:
+    """The sets of parameters that ridges tie together. A small estimate moves little along one."""
+    moves = np.sqrt(np.abs(projector.diagonal()))
+    on_a_ridge = moves**2 > noise
+    ties = (np.abs(projector) > _TIED * np.outer(moves, moves)) & np.outer(on_a_ridge, on_a_ridge)
+    count, labels = connected_components(ties)
     return [members for label in range(count) if (members := (labels == label) & on_a_ridge).any()]
 
 
@@ -77,6 +87,16 @@ def _flat(point: Floats, errors: Floats, decreases: Callable[[Floats], bool]) ->
     return flat
 
 
+def _lost(point: Floats, variances: Floats, curvatures: Floats, mean_weight: float) -> Mask:
+    """The parameters that may be so far out that their derivatives are only rounding.
+
+    Doubling one moves no score, and the information equality fails for it.
+    """
+    is_regular = (FADED * curvatures < variances) & (FADED * variances < curvatures)
+    is_faint = np.abs(point) * np.sqrt(variances / mean_weight) < _FAINT
+    return ~is_regular & is_faint & (point != 0)
+
+
 def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis:
     assert here.bhhh is not None
     unscaled = here.bhhh
@@ -84,15 +104,6 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
         unscaled = -here.hessian
     lower, upper = evaluator.lower, evaluator.upper
     mean_weight, precision = evaluator.mean_weight, evaluator.objective.precision
-    scales = evaluator.scales(unscaled)
-    curvature, variance = (matrix / scales / scales[:, None] for matrix in (unscaled, here.bhhh))
-    # A bound that the gradient presses on settles its parameter.
-    on_a_bound = (point <= lower) | (point >= upper)
-    pressed = on_a_bound & (np.abs(here.gradient) / scales > np.sqrt(precision * mean_weight))
-    settled = pressed | (lower == upper)
-    for matrix in (curvature, variance):
-        matrix[settled], matrix[:, settled] = 0, 0
-        matrix[settled, settled] = 1
 
     def decreases(step: Floats) -> bool:
         there = evaluator(np.clip(point + step, lower, upper), evaluator.full)
@@ -109,10 +120,23 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
         """Whether no bound lies ahead."""
         return np.isinf(np.where(step > 0, upper, lower))
 
-    unidentified, diverging, inert = np.zeros((3, len(point)), dtype=bool)
-    ridges = _ridges(curvature, variance, precision)
-    projector = ridges @ ridges.T
-    for members in _clusters(projector):
+    lost = _lost(point, here.bhhh.diagonal(), unscaled.diagonal(), mean_weight) & is_open(point)
+    for k in np.flatnonzero(lost):
+        outwards = np.where(np.arange(len(point)) == k, point, 0)
+        lost[k] = decreases(-outwards) and not decreases(outwards)
+    scales = evaluator.scales(unscaled * np.outer(~lost, ~lost))
+    curvature, variance = (matrix / scales / scales[:, None] for matrix in (unscaled, here.bhhh))
+    # A bound that the gradient presses on settles its parameter.
+    on_a_bound = (point <= lower) | (point >= upper)
+    pressed = on_a_bound & (np.abs(here.gradient) / scales > np.sqrt(precision * mean_weight))
+    settled = pressed | lost | (lower == upper)
+    for matrix in (curvature, variance):
+        matrix[settled], matrix[:, settled] = 0, 0
+        matrix[settled, settled] = 1
+
+    unidentified, diverging, inert = np.zeros_like(lost), lost.copy(), lost.copy()
+    projector, noise = _ridges(curvature, variance, precision)
+    for members in _clusters(projector, noise):
         # Far enough out, a diverging parameter looks flat too, but only on its outer side.
         outwards = members * (projector @ (point * scales * members)) / scales
         matters = outwards.any() and not is_redundant(-outwards)

@@ -26,13 +26,15 @@ class Roles:
     shapes: Mask
     #: For each random term, the parameters that multiply it.
     loadings: list[Mask]
+    #: Whether some parameters multiply others.
+    has_products: bool = False
 
 
 class Restraints:
     """First shapes and loadings are held, then loadings keep their sign, then all are free."""
 
     def __init__(self, start: Floats, lower: Floats, upper: Floats, roles: Roles) -> None:
-        loadings = any_of(roles.loadings, len(start))
+        self.roles, loadings = roles, any_of(roles.loadings, len(start))
         held, least = roles.shapes | loadings, _LEAST_LOADING * start
         self._stages = [(lower, upper)]
         if held.any():

@@ -2,19 +2,25 @@
 
 Trust-region steps creep along a curved valley. With that parameter held ever further out, the
 others settle in a few steps. The profile then turns down, or it levels off for ever.
+
+In a product, one factor may grow because another shrinks to 0 and should change sign. The profile
+is then smooth in 1/θ, and goes on rising on the other side of infinity.
 """
 
 from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from biogeme_star.arrays import Floats, Mask
+from biogeme_star.sampling.schedules import FixedSchedule, Plan
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.loop import Loop
 from biogeme_star.solver.state import State
 
-# A regular search ends within about this many steps on the full data (benchmarks/agreement).
+# A regular search ends within about this many steps on one sample (benchmarks/agreement).
 _WINDOW = 20
 # A suspect grew at every step, and by this factor in all.
 _LEAST_GROWTH = 1.05
@@ -23,49 +29,88 @@ _LEAST_GROWTH = 1.05
 _STRIDE, _MOST_POINTS, _MOST_STEPS = 3.0, 25, 12
 # Parameters diverge with the suspect if they grow at least as its square root does.
 _FOLLOWING = 0.5
+# Along a valley, a parameter is nearly linear in one of these functions of the suspect.
+_LAWS = (np.positive, np.reciprocal, lambda x: np.log(np.abs(x)))
+
+
+def _extrapolated(points: Sequence[Floats], suspect: int, target: float) -> Floats:
+    """The valley's point with the suspect at ``target``. Each parameter takes its best law."""
+    last, moves = points[-1], np.array(points) - points[-1]
+    guesses, misfits = [], []
+    for law in _LAWS:
+        x = law(np.array([*(point[suspect] for point in points), target])) - law(last[suspect])
+        slopes = x[:-1] @ moves / (x[:-1] @ x[:-1])
+        guesses.append(last + slopes * x[-1])
+        misfits.append(((moves - np.outer(x[:-1], slopes)) ** 2).sum(axis=0))
+    return np.choose(np.argmin(np.nan_to_num(misfits, nan=np.inf), axis=0), guesses)
 
 
 class Runaway:
-    def __init__(self, loop: Loop, evaluator: Evaluator) -> None:
-        self._loop, self._evaluator = loop, evaluator
+    def __init__(self, loop: Loop, evaluator: Evaluator, has_products: bool) -> None:
+        self._loop, self._evaluator, self._has_products = loop, evaluator, has_products
         self._trail: deque[Floats] = deque(maxlen=_WINDOW)
+        self._plan: Plan | None = None
         self.suspect: int | None = None
         self.diverging = np.zeros(len(evaluator.lower), dtype=bool)
 
     def _is_unbounded(self, point: Floats) -> Mask:
         return np.isinf(np.where(point > 0, self._evaluator.upper, self._evaluator.lower))
 
+    @property
+    def growing(self) -> Mask:
+        """The parameters that have grown at each of the latest steps on one sample."""
+        trail = self._trail
+        if len(trail) < 2:
+            return np.zeros_like(self.diverging)
+        point = trail[-1]
+        steady = np.all([(after - before) * point >= 0 for before, after in pairwise(trail)], 0)
+        return steady & self._is_unbounded(point) & (point / trail[0] > _LEAST_GROWTH)
+
     def is_suspected(self, state: State) -> bool:
         trail, point = self._trail, state.point
-        if state.plan.sample is self._evaluator.full and not (trail and trail[-1] is point):
+        if self._plan is not None and self._plan.sample is not state.plan.sample:
+            trail.clear()
+        self._plan = state.plan
+        if not (trail and trail[-1] is point):
             trail.append(point)
-        if len(trail) < _WINDOW:
-            return False
-        steady = np.all(
-            [(after - before) * point >= 0 for before, after in pairwise(trail)], axis=0
-        )
-        grown = steady & self._is_unbounded(point) & (point / trail[0] > _LEAST_GROWTH)
-        if grown.any():
+        can_follow = self._has_products or state.plan.sample is self._evaluator.full
+        if len(trail) == _WINDOW and can_follow and (grown := self.growing).any():
             self.suspect = int(np.argmax(grown * np.abs(point - trail[0]) * state.model.scales))
-        return bool(grown.any())
+        return self.suspect is not None
 
     def follow(self, state: State) -> State:
-        """The highest state on the suspect's profile. With no top, ``diverging`` is set."""
-        loop, suspect, earlier = self._loop, self.suspect, self._trail[0]
+        """The highest state on the suspect's profile. With no top, ``diverging`` is set.
+
+        On a reduced sample, only the other side of infinity is tried.
+        """
+        loop, evaluator, suspect = self._loop, self._evaluator, self.suspect
         assert suspect is not None
+        is_full = state.plan.sample is evaluator.full
+        if is_full:
+            loop.schedule.finish()
+        plan = loop.schedule.exact if is_full else state.plan
+        points = [self._trail[0], self._trail[_WINDOW // 2]]
         self.suspect = None
         self._trail.clear()
-        loop.schedule.finish()
-        first = state = self._settled(state.point, suspect)
-        least, has_risen = loop.stop.least_real_gain(state), False
+        state = self._settled(state.point, suspect, plan)
+        mirrored = self._at(-state.point[suspect], [*points, state.point], suspect, plan, state)
+        if mirrored is not None:
+            state = self._along([points[0], state.point], mirrored, suspect, 1 / _STRIDE)
+        elif is_full:
+            state = self._along(points, state, suspect, _STRIDE)
+        loop.region.reset()
+        return loop.states.within(state, (evaluator.lower, evaluator.upper))
+
+    def _along(self, points: list[Floats], state: State, suspect: int, stride: float) -> State:
+        """Multiply the suspect by ``stride`` for as long as that gains."""
+        first, least, has_risen = state, self._loop.stop.least_real_gain(state), False
         for _ in range(_MOST_POINTS):
-            guess = self._further(earlier, state.point, suspect)
-            further = None if guess is None else self._settled(guess, suspect)
-            gain = -np.inf if further is None else further.evaluation.value - state.evaluation.value
-            if further is None or not gain > 0 or loop.journal.is_full:
+            points = [*points[-2:], state.point]
+            further = self._at(stride * state.point[suspect], points, suspect, state.plan, state)
+            if further is None:
                 break
-            earlier, state = state.point, further
-            if gain < least:
+            gain, state = further.evaluation.value - state.evaluation.value, further
+            if gain < least and stride > 1:
                 # A profile that is flat from the start is a ridge, and no divergence.
                 if has_risen:
                     growth = np.log(state.point / first.point)
@@ -73,26 +118,32 @@ class Runaway:
                     self.diverging = follows & self._is_unbounded(state.point)
                 break
             has_risen = True
-        loop.region.reset()
-        return loop.states.within(state, (self._evaluator.lower, self._evaluator.upper))
+        return state
 
-    def _further(self, earlier: Floats, point: Floats, suspect: int) -> Floats | None:
-        """The best guess at the profile's next point: by a power law, a line, or no change."""
-        evaluator, ratios = self._evaluator, point / earlier
-        line = point + (point - earlier) * (_STRIDE - 1) / (1 - 1 / ratios[suspect])
-        power_law = point * ratios ** (np.log(_STRIDE) / np.log(ratios[suspect]))
-        best, highest = None, -np.inf
-        for guess in (np.where(np.isfinite(power_law), power_law, line), line, point):
+    def _at(
+        self, target: float, points: list[Floats], suspect: int, plan: Plan, rival: State
+    ) -> State | None:
+        """The profile's state with the suspect at ``target``, if it is higher than ``rival``."""
+        evaluator, best, highest = self._evaluator, None, -np.inf
+        is_across = target * points[-1][suspect] < 0
+        is_allowed = evaluator.lower[suspect] <= target <= evaluator.upper[suspect]
+        if not is_allowed or (is_across and not self._has_products):
+            return None
+        for guess in (_extrapolated(points, suspect, target), points[-1])[: 1 if is_across else 2]:
             guess = np.clip(guess, evaluator.lower, evaluator.upper)
-            guess[suspect] = _STRIDE * point[suspect]
-            there = evaluator(guess, evaluator.full)
+            guess[suspect] = target
+            there = evaluator(guess, plan.sample)
             if there.is_finite and there.value > highest:
                 best, highest = guess, there.value
-        return best
+        if best is None:
+            return None
+        state = self._settled(best, suspect, plan)
+        is_higher = state.evaluation.value > rival.evaluation.value and state.point[suspect] == target
+        return state if is_higher and not self._loop.journal.is_full else None
 
-    def _settled(self, point: Floats, held: int) -> State:
-        loop, evaluator = self._loop, self._evaluator
-        is_held = np.arange(len(point)) == held
+    def _settled(self, point: Floats, held: int, plan: Plan) -> State:
+        evaluator, is_held = self._evaluator, np.arange(len(point)) == held
+        loop = replace(self._loop, schedule=FixedSchedule(self._loop.schedule.population, plan))
         loop.states.bounds = (
             np.where(is_held, point, evaluator.lower),
             np.where(is_held, point, evaluator.upper),
@@ -100,7 +151,7 @@ class Runaway:
         loop.states.forget_scales()
         loop.region.reset()
         last = len(loop.journal.iterations) + _MOST_STEPS
-        state = loop.states.fresh(point, loop.schedule.exact)
         return loop.climb(
-            state, lambda state: loop.stop.is_close(state) or len(loop.journal.iterations) >= last
+            loop.states.fresh(point, plan),
+            lambda state: loop.stop.is_close(state) or len(loop.journal.iterations) >= last,
         )

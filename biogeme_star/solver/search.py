@@ -44,7 +44,7 @@ class Search:
         self._region = TrustRegion(unit, settings.initial_radius, self._stop)
         self._journal = Journal(evaluator, self._stop, settings.max_iterations, observer)
         self._loop = Loop(schedule, self._states, self._region, self._stop, self._journal)
-        self._runaway, self._last_steps = Runaway(self._loop, evaluator), 0
+        self._last_steps = 0
 
     def run(
         self, start: Floats, at_start: Evaluation, restraints: Restraints, signs: Sequence[Mask]
@@ -54,6 +54,7 @@ class Search:
         ``signs`` are groups of parameters that may change sign together to little effect.
         """
         self._start, self._signs = start, signs
+        self._runaway = Runaway(self._loop, self._evaluator, restraints.roles.has_products)
         self._journal.begin(start, at_start.value)
         return self._solution(lambda: self._restrained(start, at_start, restraints))
 
@@ -132,7 +133,7 @@ class Search:
             if not state.is_finite:
                 return state, Status.STALLED
             state = self._loop.climb(
-                state, lambda s: self._lingers(s) or self._runaway.is_suspected(s)
+                state, lambda s: self._runaway.is_suspected(s) or self._lingers(s)
             )
             if self._last_steps > _MOST_LAST_STEPS:
                 state = self._off_matched_points(state)
@@ -157,7 +158,9 @@ class Search:
         """On matched points, whether Newton's method is too slow for a smooth integrand."""
         objective = self._evaluator.objective
         if isinstance(objective, Matched) and objective.is_reduced and state.is_exact:
-            self._last_steps += state.model.newton.gain < _NEARLY_THERE * self._stop.mean_weight
+            is_near = state.model.newton.gain < _NEARLY_THERE * self._stop.mean_weight
+            # Steps along a valley gain little too.
+            self._last_steps += is_near and not self._runaway.growing.any()
         return self._last_steps > _MOST_LAST_STEPS
 
     def _off_matched_points(self, state: State) -> State:

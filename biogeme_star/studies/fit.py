@@ -15,7 +15,7 @@ from biogeme_star.arrays import Floats, Mask
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.errors import DataError
-from biogeme_star.graph.landscape import share_parameters
+from biogeme_star.graph.landscape import products, share_parameters
 from biogeme_star.graph.roles import loadings, shape_parameters
 from biogeme_star.kernels.base import Evaluation, Need, Objective
 from biogeme_star.kernels.engine.objective import EngineObjective
@@ -125,7 +125,7 @@ class Estimator:
     def roles(self) -> Roles:
         root = self.problem.model.log_likelihood
         shapes = shape_parameters(root) | share_parameters(root)
-        return Roles(self.among(shapes), list(map(self.among, loadings(root))))
+        return Roles(self.among(shapes), list(map(self.among, loadings(root))), bool(products(root)))
 
     @cached_property
     def labels(self) -> Labels:

@@ -13,7 +13,7 @@ from biogeme_star.solver.records import Settings, Solution, Status
 from biogeme_star.solver.restraints import Restraints, Roles
 from biogeme_star.solver.search import Search
 
-_AT_REST = (Status.CONVERGED, Status.STALLED)
+_AT_REST = (Status.CONVERGED, Status.STALLED, Status.DIVERGING)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,14 @@ class Outcome:
     def of(cls, evaluator: Evaluator, solution: Solution) -> 'Outcome':
         nothing = np.zeros_like(solution.diverging)
         diagnosis = Diagnosis(nothing, solution.diverging, nothing, nothing)
-        if solution.status in _AT_REST:
-            diagnosis = diagnose(evaluator, solution.point, solution.evaluation)
+        here = solution.evaluation
+        if solution.status in _AT_REST and here.bhhh is not None and np.isfinite(here.bhhh).all():
+            found = diagnose(evaluator, solution.point, here)
+            diagnosis = replace(
+                found,
+                unidentified=found.unidentified & ~solution.diverging,
+                diverging=found.diverging | solution.diverging,
+            )
         if diagnosis.diverging.any():
             solution = replace(solution, status=Status.DIVERGING)
         return cls(evaluator.objective, solution, diagnosis)
@@ -41,7 +47,7 @@ def without_collinearity(outcome: Outcome, population: Population, settings: Set
     model, point, bhhh = objective.problem.model, solution.point, solution.evaluation.bhhh
     # A search that creeps along such variables looks like one that diverges.
     is_diverging = solution.status is Status.DIVERGING
-    if not (solution.status in _AT_REST or is_diverging) or bhhh is None:
+    if solution.status not in _AT_REST or bhhh is None or not np.isfinite(bhhh).all():
         return outcome
     inside = (model.lower < point) & (point < model.upper)
     inside &= ~(outcome.diagnosis.inert | outcome.diagnosis.flat)
