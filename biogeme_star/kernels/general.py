@@ -13,10 +13,10 @@ from jax import Array
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import Sample
+from biogeme_star.data.columns import Columns
 from biogeme_star.data.problem import Problem
 from biogeme_star.graph import Node
 from biogeme_star.graph.log_domain import in_log_domain
-from biogeme_star.graph.numeric import Program
 from biogeme_star.kernels.base import Cost, Evaluation, Need, Objective, weighted_outer_product
 from biogeme_star.kernels.compilation import Compilations
 from biogeme_star.kernels.formulas import HOST_FLOAT
@@ -43,9 +43,9 @@ class Batch(NamedTuple):
 class _UnitFormula:
     """A log likelihood as a JAX function of one unit. NumPy works out its data inputs."""
 
-    def __init__(self, problem: Problem, root: Node) -> None:
-        self._problem, self._root = problem, root
-        self._program = Program(graph.data_inputs([root]))
+    def __init__(self, problem: Problem, root: Node, threads: int, keep: bool) -> None:
+        self._problem, self._root, self._inputs = problem, root, graph.data_inputs([root])
+        self._columns = Columns(problem.table, self._inputs, threads, keep)
         self._parameters = list(map(graph.parameter, problem.model.names))
         self._leaves = [Node('draw', payload=name) for name in problem.draws]
 
@@ -55,7 +55,7 @@ class _UnitFormula:
         periods = np.arange(length)
         observed = periods < table.lengths[units, None]
         rows = table.first_rows(units)[:, None] + periods * observed
-        known = {node: table.columns[node.payload][rows] for node in self._program.columns}
+        inputs = self._columns[rows.ravel()].reshape(-1, *rows.shape)
         points = sample.points
         draws = [
             source.of(sample.units, sample.draws) if points is None else points.values[name]
@@ -67,17 +67,14 @@ class _UnitFormula:
             return longer.astype(HOST_FLOAT, copy=False)
 
         return Batch(
-            [
-                np.broadcast_to(x, rows.shape).astype(HOST_FLOAT, copy=False)
-                for x in self._program(known)
-            ],
+            list(inputs.astype(HOST_FLOAT, copy=False)),
             observed,
             list(map(padded, draws)),
             None if points is None else padded(points.weights),
         )
 
     def __call__(self, theta: list[Array], unit: Batch) -> Array:
-        history = dict(zip(self._program.outputs, unit.inputs, strict=True))
+        history = dict(zip(self._inputs, unit.inputs, strict=True))
         inputs = dict(zip(self._parameters, theta, strict=True))
         inputs |= {node: values[0] for node, values in history.items()}
         draws = dict(zip(self._leaves, unit.draws, strict=True))
@@ -93,11 +90,12 @@ class GeneralObjective(Objective):
     # Biogeme's series for a Box-Cox exponent near 0 is off in the fifth digit.
     value_tolerance = 1e-3
 
-    def __init__(self, problem: Problem, threads: int) -> None:
+    def __init__(self, problem: Problem, threads: int, keep: bool = True) -> None:
+        """``keep`` says whether the rows will be read more than once."""
         super().__init__(problem, threads)
         original = problem.model.log_likelihood
         root = in_log_domain(original)
-        self._formula = _UnitFormula(problem, root)
+        self._formula = _UnitFormula(problem, root, threads, keep)
         self._compilations = Compilations()
         quadratures = dict(node.payload for node in graph.find([original], 'integrate'))
         self._quadrature_points = math.prod(quadratures.values())

@@ -100,7 +100,8 @@ class Simulator(Kernel):
         self.cost = Cost(0, 0)
         if compiled.engine is None:
             self._general = [
-                GeneralObjective(_with_root(problem, core), threads) for core in compiled.cores
+                GeneralObjective(_with_root(problem, core), threads, keep=False)
+                for core in compiled.cores
             ]
         else:
             self._inputs = Inputs(problem, compiled.engine[1], threads, keep=False)

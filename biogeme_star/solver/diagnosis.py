@@ -87,7 +87,7 @@ def _flat(point: Floats, errors: Floats, decreases: Callable[[Floats], bool]) ->
     return flat
 
 
-def _lost(point: Floats, variances: Floats, curvatures: Floats, mean_weight: float) -> Mask:
+def _are_faint(point: Floats, variances: Floats, curvatures: Floats, mean_weight: float) -> Mask:
     """The parameters that may be so far out that their derivatives are only rounding.
 
     Doubling one moves no score, and the information equality fails for it.
@@ -95,6 +95,21 @@ def _lost(point: Floats, variances: Floats, curvatures: Floats, mean_weight: flo
     is_regular = (FADED * curvatures < variances) & (FADED * variances < curvatures)
     is_faint = np.abs(point) * np.sqrt(variances / mean_weight) < _FAINT
     return ~is_regular & is_faint & (point != 0)
+
+
+def _decreases(evaluator: Evaluator, probe: Floats, value: float) -> bool:
+    there = evaluator(np.clip(probe, evaluator.lower, evaluator.upper), evaluator.full)
+    return not value - there.value < _NO_DECREASE * evaluator.mean_weight
+
+
+def lost_far_out(evaluator: Evaluator, point: Floats, value: float, suspects: Mask) -> Mask:
+    """The suspects that can double at no loss and meet no bound, although 0 would not do."""
+    lost = suspects & np.isinf(np.where(point > 0, evaluator.upper, evaluator.lower))
+    for k in np.flatnonzero(lost):
+        outwards = np.where(np.arange(len(point)) == k, point, 0)
+        matters = _decreases(evaluator, point - outwards, value)
+        lost[k] = matters and not _decreases(evaluator, point + outwards, value)
+    return lost
 
 
 def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis:
@@ -106,8 +121,7 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
     mean_weight, precision = evaluator.mean_weight, evaluator.objective.precision
 
     def decreases(step: Floats) -> bool:
-        there = evaluator(np.clip(point + step, lower, upper), evaluator.full)
-        return not here.value - there.value < _NO_DECREASE * mean_weight
+        return _decreases(evaluator, point + step, here.value)
 
     def is_redundant(step: Floats) -> bool:
         """Whether a few draws show that the step changes nothing but the rounding."""
@@ -120,10 +134,8 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
         """Whether no bound lies ahead."""
         return np.isinf(np.where(step > 0, upper, lower))
 
-    lost = _lost(point, here.bhhh.diagonal(), unscaled.diagonal(), mean_weight) & is_open(point)
-    for k in np.flatnonzero(lost):
-        outwards = np.where(np.arange(len(point)) == k, point, 0)
-        lost[k] = decreases(-outwards) and not decreases(outwards)
+    is_faint = _are_faint(point, here.bhhh.diagonal(), unscaled.diagonal(), mean_weight)
+    lost = lost_far_out(evaluator, point, here.value, is_faint)
     scales = evaluator.scales(unscaled * np.outer(~lost, ~lost))
     curvature, variance = (matrix / scales / scales[:, None] for matrix in (unscaled, here.bhhh))
     # A bound that the gradient presses on settles its parameter.

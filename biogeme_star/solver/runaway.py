@@ -16,6 +16,7 @@ import numpy as np
 
 from biogeme_star.arrays import Floats, Mask
 from biogeme_star.sampling.schedules import FixedSchedule, Plan
+from biogeme_star.solver.diagnosis import lost_far_out
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.loop import Loop
 from biogeme_star.solver.state import State
@@ -51,7 +52,7 @@ class Runaway:
         self._trail: deque[Floats] = deque(maxlen=_WINDOW)
         self._plan: Plan | None = None
         self.suspect: int | None = None
-        self.diverging = np.zeros(len(evaluator.lower), dtype=bool)
+        self.diverging, self._lost = np.zeros((2, len(evaluator.lower)), dtype=bool)
 
     def _is_unbounded(self, point: Floats) -> Mask:
         return np.isinf(np.where(point > 0, self._evaluator.upper, self._evaluator.lower))
@@ -90,16 +91,32 @@ class Runaway:
             loop.schedule.finish()
         plan = loop.schedule.exact if is_full else state.plan
         points = [self._trail[0], self._trail[_WINDOW // 2]]
+        effects = np.abs(state.point) * np.sqrt(np.abs(state.model.curvature.diagonal()))
+        is_faint = is_full & self.growing & (effects < np.sqrt(loop.stop.least_real_gain(state)))
+        self._lost = lost_far_out(evaluator, state.point, state.evaluation.value, is_faint)
         self.suspect = None
         self._trail.clear()
         state = self._settled(state.point, suspect, plan)
         mirrored = self._at(-state.point[suspect], [*points, state.point], suspect, plan, state)
         if mirrored is not None:
             state = self._along([points[0], state.point], mirrored, suspect, 1 / _STRIDE)
+        elif self._lost.any():
+            state = self._without_the_lost(state)
         elif is_full:
             state = self._along(points, state, suspect, _STRIDE)
         loop.region.reset()
         return loop.states.within(state, (evaluator.lower, evaluator.upper))
+
+    def _without_the_lost(self, state: State) -> State:
+        """Some parameters have diverged already. The others may still have a way to go."""
+        for _ in range(_MOST_POINTS):
+            before, state = state, self._settled(state.point, None, state.plan)
+            if state.evaluation.value - before.evaluation.value < self._loop.stop.least_real_gain(
+                state
+            ):
+                self.diverging = self._lost & (not self._loop.journal.is_full)
+                break
+        return state
 
     def _along(self, points: list[Floats], state: State, suspect: int, stride: float) -> State:
         """Multiply the suspect by ``stride`` for as long as that gains."""
@@ -138,11 +155,13 @@ class Runaway:
         if best is None:
             return None
         state = self._settled(best, suspect, plan)
-        is_higher = state.evaluation.value > rival.evaluation.value and state.point[suspect] == target
+        is_higher = (
+            state.evaluation.value > rival.evaluation.value and state.point[suspect] == target
+        )
         return state if is_higher and not self._loop.journal.is_full else None
 
-    def _settled(self, point: Floats, held: int, plan: Plan) -> State:
-        evaluator, is_held = self._evaluator, np.arange(len(point)) == held
+    def _settled(self, point: Floats, held: int | None, plan: Plan) -> State:
+        evaluator, is_held = self._evaluator, self._lost | (np.arange(len(point)) == held)
         loop = replace(self._loop, schedule=FixedSchedule(self._loop.schedule.population, plan))
         loop.states.bounds = (
             np.where(is_held, point, evaluator.lower),

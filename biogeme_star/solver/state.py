@@ -24,6 +24,8 @@ _LAST_GAIN = 0.05
 _LAST_TOLERANCES = 5
 # BFGS corrections can drift far from the truth. This many more than parameters are the limit.
 _FRESH_AFTER = 10
+# A curvature on a sample is this many times below the scores' variance only for want of rows.
+_UNDERSTATED = 2
 # Powell's (1978) least share of the expected curvature along a step.
 _DAMPING = 0.2
 # Without Hessians, these hint at an irregular point: a score variance or a parameter this small,
@@ -84,6 +86,8 @@ class States:
         #: Those of the states built from now on.
         self.bounds = evaluator.lower, evaluator.upper
         self._scales: Floats | float = 0.0
+        #: The diagonal of a full-data BHHH matrix, once a Hessian on fewer rows has misled a step.
+        self._least_curvatures: Floats | None = None
 
     def forget_scales(self) -> None:
         self._scales = 0.0
@@ -118,7 +122,20 @@ class States:
             known = self._evaluate(point, plan.sample)
         origin = plan.sample if source is known else plan.hessian_sample
         exact = self.newton and origin is self._evaluate.full
-        return self.with_curvature(point, plan, known, self._curvature(point, plan, source), exact)
+        curvature = self._with_rare_rows(self._curvature(point, plan, source), plan)
+        return self.with_curvature(point, plan, known, curvature, exact)
+
+    def _lacks_rows(self, plan: Plan) -> bool:
+        """Whether the gradient is of all the rows, and the curvature of a sample of them."""
+        return plan.sample is self._evaluate.full and len(plan.hessian_sample) < len(plan.sample)
+
+    def _with_rare_rows(self, curvature: Floats, plan: Plan) -> Floats:
+        """A sample may hold none of the rows of a rare dummy, whose steps would then leap."""
+        if self._least_curvatures is None or not self._lacks_rows(plan):
+            return curvature
+        shortfalls = self._least_curvatures - curvature.diagonal()
+        is_rare = self._least_curvatures > _UNDERSTATED * np.abs(curvature.diagonal())
+        return curvature + np.diag(np.where(is_rare, shortfalls, 0))
 
     def replanned(self, state: State, plan: Plan) -> State:
         """The same point under another plan, with as much as can be kept."""
@@ -145,6 +162,13 @@ class States:
     def after(self, state: State, step: Step, trial: Evaluation, agreement: float) -> State:
         """The state after a step. It keeps its point if the step is refused."""
         plan, accepted = state.plan, agreement > _ACCEPTED
+        is_misled = not (accepted or state.is_exact) and self._lacks_rows(plan)
+        if is_misled and self._least_curvatures is None:
+            bhhh = self._evaluate(state.point, plan.sample, Need.BHHH).bhhh
+            assert bhhh is not None
+            self._least_curvatures = bhhh.diagonal()
+            curvature = self._with_rare_rows(state.model.curvature, plan)
+            return self.with_curvature(state.point, plan, state.evaluation, curvature)
         large = step.gain > _SMALL_GAIN * len(step.point) * self._evaluate.mean_weight
         if trial.hessian is not None or (self.newton and large and plan.is_reusable):
             return self.fresh(step.point, plan, trial) if accepted else state

@@ -125,7 +125,9 @@ class Estimator:
     def roles(self) -> Roles:
         root = self.problem.model.log_likelihood
         shapes = shape_parameters(root) | share_parameters(root)
-        return Roles(self.among(shapes), list(map(self.among, loadings(root))), bool(products(root)))
+        return Roles(
+            self.among(shapes), list(map(self.among, loadings(root))), bool(products(root))
+        )
 
     @cached_property
     def labels(self) -> Labels:

@@ -1,5 +1,6 @@
 """The optima that some starts have reached, and which of them is the best."""
 
+import math
 from dataclasses import dataclass
 
 from biogeme_star.arrays import Floats
@@ -28,6 +29,8 @@ class Optima:
         self.found = [first]
         #: Starts that were not followed to an optimum, and those that ran since the best was found.
         self.dropped = self.since_best = 0
+        #: No optimum below this takes the lead, regular or not.
+        self.least_value = -math.inf
 
     @property
     def starts(self) -> int:
@@ -45,7 +48,8 @@ class Optima:
 
     def would_lead(self, optimum: Optimum) -> bool:
         is_regular, value = self.rank(self.best)
-        return self.rank(optimum) > (is_regular, value + self._tie)
+        is_allowed = optimum.value > self.least_value - self._tie
+        return is_allowed and self.rank(optimum) > (is_regular, value + self._tie)
 
     def are_tied(self, one: Optimum, other: Optimum) -> bool:
         return one.status is other.status and abs(one.value - other.value) <= self._tie

@@ -1,5 +1,6 @@
 """Search for the best optimum: scout from many starts, and finish the promising ones."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -53,14 +54,21 @@ def _for_classes(count: int) -> _Effort:
     return _Effort(4, 3, 12 * (count - 1), 12, 3)
 
 
+#: How many starts to run next, and what proposes each from the best point so far.
+_Batch = tuple[int, Callable[[Floats], Floats]]
+_Batches = Callable[[_Effort, Optima], Iterator[_Batch]]
+
+
 class _Race:
     def __init__(self, estimator: Estimator, start: Floats, first: Fit) -> None:
         self._estimator, self._first, problem = estimator, first, estimator.problem
-        self._form, self._wanted = landscape(problem.model.log_likelihood), None
+        self._form, starts = (
+            landscape(problem.model.log_likelihood),
+            estimator.options.algorithm.starts,
+        )
+        self._most = math.inf if starts == 'auto' else int(starts)
         self._start = np.clip(start, problem.model.lower, problem.model.upper)
         self._is_concave = is_linear_logit(problem)
-        if (starts := estimator.options.algorithm.starts) != 'auto':
-            self._wanted = int(starts) - 1
         self.optima = Optima(first.optimum, float(problem.weights[problem.weights > 0].mean()))
         self.best, self.epochs, self._work = first, first.solution.epochs, 0.0
 
@@ -70,7 +78,7 @@ class _Race:
             return _for_classes(self._form.classes)
         if not (self._first.converged or self._is_concave):
             return _AFTER_A_FAILURE
-        return _FOR_PRODUCTS if self._form.is_rugged or self._wanted else None
+        return _FOR_PRODUCTS if self._form.is_rugged else None
 
     def run(self) -> None:
         first, declared = self._first, self._estimator.problem.model.initial
@@ -80,7 +88,19 @@ class _Race:
             self._finish(declared)
             self._start = np.clip(declared, *self._bounds)
         if (effort := self._effort) is not None:
-            self._finish_the_promising(*self._scouted(effort), effort)
+            self._round(effort, self._automatic_batches)
+        # A given number of starts begins with those of 'auto', and the others can only add to them.
+        if self.optima.starts < self._most < math.inf:
+            self.optima.least_value = self.best.value
+            self._round(effort or _FOR_PRODUCTS, self._further_batches)
+
+    def _round(self, effort: _Effort, batches: _Batches) -> None:
+        self._finish_the_promising(*self._scouted(effort, batches), effort)
+
+    @cached_property
+    def _candidates(self) -> Candidates:
+        typical = self._scout.typical_changes(self._start)
+        return Candidates(self._estimator, self._form, self._start, typical)
 
     @property
     def _bounds(self) -> tuple[Floats, Floats]:
@@ -95,21 +115,20 @@ class _Race:
         passes = epochs * np.count_nonzero(estimator.problem.weights)
         return passes * estimator.selection.objective.cost.hessian + steps * _STEP_WORK
 
-    def _scouted(self, effort: _Effort) -> tuple[Summit | None, list[Summit | None]]:
+    def _scouted(
+        self, effort: _Effort, batches: _Batches
+    ) -> tuple[Summit | None, list[Summit | None]]:
         """Where the best fit so far leads on the scout's sample, and where the candidates do."""
         scout, estimator, solution = self._scout, self._estimator, self.best.solution
-        typical = scout.typical_changes(self._start)
-        candidates = Candidates(estimator, self._form, self._start, typical)
         anchor = None if scout.is_exact else scout.climb(solution.point)
         leader = self.optima.best if anchor is None else anchor.optimum
         seen = Optima(replace(leader), self.optima.mean_weight)
-        budget = effort.budget * (
-            self._counted(self.epochs, len(solution.iterations)) + _FIXED_WORK
-        )
         summits: list[Summit | None] = []
         with progress_bar('Starts') as bar:
-            for count, propose in self._batches(effort, seen, budget, candidates):
-                starts = [propose(seen.best.point) for _ in range(count)]
+            for count, propose in batches(effort, seen):
+                if not (allowed := int(min(count, self._most - self.optima.starts))) > 0:
+                    break
+                starts = [propose(seen.best.point) for _ in range(allowed)]
                 found = run_jobs(Scout.climb, scout, starts, estimator.options.workers, bar)
                 for _, summit in sorted(found, key=lambda job: job[0]):
                     summits.append(summit)
@@ -122,16 +141,16 @@ class _Race:
                         self._work += self._counted(summit.epochs, len(summit.steps))
         return anchor, summits
 
-    def _batches(
-        self, effort: _Effort, seen: Optima, budget: float, candidates: Candidates
-    ) -> Iterator[tuple[int, Callable[[Floats], Floats]]]:
-        """How many starts to run next, and what proposes them."""
-        if self._wanted is not None:
-            lopsided = self._wanted // _ONE_LOPSIDED_IN if self._form.mixtures else 0
-            for kept, propose in ((lopsided, candidates.next), (0, candidates.lopsided)):
-                while (left := self._wanted + 1 - self.optima.starts - kept) > 0:
-                    yield min(left, 4 * effort.batch), propose
-            return
+    def _further_batches(self, effort: _Effort, _: Optima) -> Iterator[_Batch]:
+        left = int(self._most) - self.optima.starts
+        lopsided = left // _ONE_LOPSIDED_IN if self._form.mixtures else 0
+        for kept, propose in ((lopsided, self._candidates.next), (0, self._candidates.lopsided)):
+            while (left := int(self._most) - self.optima.starts - kept) > 0:
+                yield min(left, 4 * effort.batch), propose
+
+    def _automatic_batches(self, effort: _Effort, seen: Optima) -> Iterator[_Batch]:
+        steps, candidates = len(self.best.solution.iterations), self._candidates
+        budget = effort.budget * (self._counted(self.epochs, steps) + _FIXED_WORK)
         while self._work <= budget:
             yield effort.batch, candidates.next
             # On a sample, the simulated likelihood has too many bumps for one to recur.
