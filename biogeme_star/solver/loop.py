@@ -1,11 +1,11 @@
 """STAR's loop: the four steps of Ortelli, de Lapparent and Bierlaire (2023)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from biogeme_star.sampling.schedules import Progress, Schedule
+from biogeme_star.sampling.schedules import FixedSchedule, Plan, Progress, Schedule
 from biogeme_star.solver.journal import Journal
 from biogeme_star.solver.state import State, States
 from biogeme_star.solver.stopping import StopRule
@@ -42,6 +42,10 @@ class Loop:
             # 4. Narrow the buckets, or enlarge the sample, as the gradient shrinks.
             self.schedule.update(self.progress(state, moved))
             state = moved
+
+    def on(self, plan: Plan) -> 'Loop':
+        """The same loop on one plan, whatever its schedule would do."""
+        return replace(self, schedule=FixedSchedule(self.schedule.population, plan))
 
     def on_next_sample(self, state: State) -> State:
         plan = self.journal.timed(self.schedule.plan)

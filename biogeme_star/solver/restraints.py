@@ -51,10 +51,14 @@ class Restraints:
     def active(self) -> bool:
         return len(self._stages) > 1
 
+    @property
+    def is_holding(self) -> bool:
+        return len(self._stages) == 3
+
     def is_due(self, state: State, evaluator: Evaluator) -> bool:
         """Whether this stage has given what it can."""
         gain = state.model.newton.gain
-        if len(self._stages) == 3:
+        if self.is_holding:
             return gain <= _RELEASE * max(abs(state.evaluation.value), 1)
         sample = state.plan.sample
         is_faithful = sample is evaluator.full or isinstance(sample, Anchored)

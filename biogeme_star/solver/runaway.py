@@ -9,13 +9,12 @@ is then smooth in 1/θ, and goes on rising on the other side of infinity.
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.sampling.schedules import FixedSchedule, Plan
+from biogeme_star.sampling.schedules import Plan
 from biogeme_star.solver.diagnosis import lost_far_out
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.loop import Loop
@@ -23,6 +22,8 @@ from biogeme_star.solver.state import State
 
 # A regular search ends within about this many steps on one sample (benchmarks/agreement).
 _WINDOW = 20
+# On a reduced sample, a try of the other side costs little, and comes sooner.
+_SHORT_WINDOW = 8
 # A suspect grew at every step, and by this factor in all.
 _LEAST_GROWTH = 1.05
 # Each point of the profile lies this much further out. One that levels off like 1/θ takes
@@ -46,11 +47,18 @@ def _extrapolated(points: Sequence[Floats], suspect: int, target: float) -> Floa
     return np.choose(np.argmin(np.nan_to_num(misfits, nan=np.inf), axis=0), guesses)
 
 
+def _negated(points: Sequence[Floats], suspect: int) -> Floats:
+    """The last point, with other signs for those that grow or shrink as the suspect grows."""
+    growth = np.abs(np.log(points[-1] / points[-2]))
+    return np.where(growth > _FOLLOWING * growth[suspect], -points[-1], points[-1])
+
+
 class Runaway:
     def __init__(self, loop: Loop, evaluator: Evaluator, has_products: bool) -> None:
         self._loop, self._evaluator, self._has_products = loop, evaluator, has_products
-        self._trail: deque[Floats] = deque(maxlen=_WINDOW)
+        self._trail: deque[Floats] = deque()
         self._plan: Plan | None = None
+        self._bounds = evaluator.lower, evaluator.upper
         self.suspect: int | None = None
         self.diverging, self._lost = np.zeros((2, len(evaluator.lower)), dtype=bool)
 
@@ -67,15 +75,25 @@ class Runaway:
         steady = np.all([(after - before) * point >= 0 for before, after in pairwise(trail)], 0)
         return steady & self._is_unbounded(point) & (point / trail[0] > _LEAST_GROWTH)
 
+    @property
+    def is_on_the_move(self) -> bool:
+        """Whether a parameter has grown steadily, and at the last step as fast as a suspect."""
+        if not (growing := self.growing).any():
+            return False
+        pace = self._trail[-1][growing] / self._trail[-2][growing]
+        return bool((pace**_SHORT_WINDOW > _LEAST_GROWTH).any())
+
     def is_suspected(self, state: State) -> bool:
-        trail, point = self._trail, state.point
-        if self._plan is not None and self._plan.sample is not state.plan.sample:
-            trail.clear()
-        self._plan = state.plan
+        point, is_full = state.point, state.plan.sample is self._evaluator.full
+        if self._plan is None or self._plan.sample is not state.plan.sample:
+            self._trail = deque(maxlen=_WINDOW if is_full else _SHORT_WINDOW)
+        self._plan, trail = state.plan, self._trail
         if not (trail and trail[-1] is point):
             trail.append(point)
-        can_follow = self._has_products or state.plan.sample is self._evaluator.full
-        if len(trail) == _WINDOW and can_follow and (grown := self.growing).any():
+        can_follow = is_full or self._has_products
+        if len(trail) == trail.maxlen and can_follow and (grown := self.growing).any():
+            can_cross = grown & np.isinf(state.model.lower) & np.isinf(state.model.upper)
+            grown = can_cross if self._has_products and can_cross.any() else grown
             self.suspect = int(np.argmax(grown * np.abs(point - trail[0]) * state.model.scales))
         return self.suspect is not None
 
@@ -90,7 +108,7 @@ class Runaway:
         if is_full:
             loop.schedule.finish()
         plan = loop.schedule.exact if is_full else state.plan
-        points = [self._trail[0], self._trail[_WINDOW // 2]]
+        points = [self._trail[0], self._trail[len(self._trail) // 2]]
         effects = np.abs(state.point) * np.sqrt(np.abs(state.model.curvature.diagonal()))
         is_faint = is_full & self.growing & (effects < np.sqrt(loop.stop.least_real_gain(state)))
         self._lost = lost_far_out(evaluator, state.point, state.evaluation.value, is_faint)
@@ -105,7 +123,7 @@ class Runaway:
         elif is_full:
             state = self._along(points, state, suspect, _STRIDE)
         loop.region.reset()
-        return loop.states.within(state, (evaluator.lower, evaluator.upper))
+        return loop.states.within(state, self._bounds)
 
     def _without_the_lost(self, state: State) -> State:
         """Some parameters have diverged already. The others may still have a way to go."""
@@ -141,15 +159,20 @@ class Runaway:
         self, target: float, points: list[Floats], suspect: int, plan: Plan, rival: State
     ) -> State | None:
         """The profile's state with the suspect at ``target``, if it is higher than ``rival``."""
-        evaluator, best, highest = self._evaluator, None, -np.inf
+        (lower, upper), best, highest = self._bounds, None, -np.inf
         is_across = target * points[-1][suspect] < 0
-        is_allowed = evaluator.lower[suspect] <= target <= evaluator.upper[suspect]
+        is_allowed = lower[suspect] <= target <= upper[suspect]
         if not is_allowed or (is_across and not self._has_products):
             return None
-        for guess in (_extrapolated(points, suspect, target), points[-1])[: 1 if is_across else 2]:
-            guess = np.clip(guess, evaluator.lower, evaluator.upper)
+        plain = _negated(points, suspect) if is_across else points[-1]
+        for guess in (_extrapolated(points, suspect, target), plain):
+            # A standard deviation that may not change sign does as well with its own.
+            keeps_sign = is_across & ((guess < lower) | (guess > upper))
+            guess = np.clip(
+                np.where(keeps_sign, np.copysign(guess, points[-1]), guess), lower, upper
+            )
             guess[suspect] = target
-            there = evaluator(guess, plan.sample)
+            there = self._evaluator(guess, plan.sample)
             if there.is_finite and there.value > highest:
                 best, highest = guess, there.value
         if best is None:
@@ -161,12 +184,9 @@ class Runaway:
         return state if is_higher and not self._loop.journal.is_full else None
 
     def _settled(self, point: Floats, held: int | None, plan: Plan) -> State:
-        evaluator, is_held = self._evaluator, self._lost | (np.arange(len(point)) == held)
-        loop = replace(self._loop, schedule=FixedSchedule(self._loop.schedule.population, plan))
-        loop.states.bounds = (
-            np.where(is_held, point, evaluator.lower),
-            np.where(is_held, point, evaluator.upper),
-        )
+        (lower, upper), is_held = self._bounds, self._lost | (np.arange(len(point)) == held)
+        loop = self._loop.on(plan)
+        loop.states.bounds = np.where(is_held, point, lower), np.where(is_held, point, upper)
         loop.states.forget_scales()
         loop.region.reset()
         last = len(loop.journal.iterations) + _MOST_STEPS

@@ -29,6 +29,8 @@ from biogeme_star.solver.trust_region import TrustRegion
 _CUT_SHORT = (Status.INTERRUPTED, Status.MAX_ITERATIONS)
 # From a gain this small, Newton's method needs two or three steps unless there is a kink.
 _NEARLY_THERE, _MOST_LAST_STEPS = 0.01, 5
+# Enough to reach a valley, and to try its other side two or three times.
+_MOST_PILOT_STEPS = 100
 
 
 class Search:
@@ -121,12 +123,49 @@ class Search:
 
         while restraints.active and is_due(state):
             state = relaxed(state)
+        has_pilot = restraints.roles.has_products and plan.hessian_sample is not plan.sample
         if plan.hessian_sample is not plan.sample:
             # Given the exact gradient, the schedule can tell how far there is to go.
-            self._schedule.update(self._loop.progress(state, state))
+            progress = self._loop.progress(state, state)
+            is_far = has_pilot and state.is_finite and state.model.is_near_saddle
+            self._schedule.update(replace(progress, gain=np.inf) if is_far else progress)
+        while restraints.is_holding:
+            state = relaxed(state if is_due(state) else self._loop.climb(state, is_due))
+        if has_pilot and self._journal.timed(self._schedule.plan).sample is plan.hessian_sample:
+            state = self._piloted(self._loop.on_next_sample(state))
         while restraints.active:
             state = relaxed(state if is_due(state) else self._loop.climb(state, is_due))
         return state
+
+    def _piloted(self, state: State) -> State:
+        """Stay on the first sample up to its top, so that a wrong valley shows there.
+
+        Steps along a valley gain little, which the schedule would take for the end of the sample.
+        """
+        loop, runaway, (lower, upper) = (
+            self._loop.on(state.plan),
+            self._runaway,
+            self._states.bounds,
+        )
+        last = len(self._journal.iterations) + _MOST_PILOT_STEPS
+        least = _NEARLY_THERE * float(state.plan.sample.weights.mean())
+
+        def is_done(state: State) -> bool:
+            if runaway.is_suspected(state) or len(self._journal.iterations) >= last:
+                return True
+            is_slow = state.model.newton.gain < least and not state.model.is_near_saddle
+            return is_slow and not runaway.is_on_the_move
+
+        while True:
+            state = loop.climb(state, is_done)
+            if runaway.suspect is None:
+                return state
+            state = self._states.within(runaway.follow(state), (lower, upper))
+            # A standard deviation that has crossed with its scale gets its own sign back.
+            point = state.point
+            if (is_outside := (point < lower) | (point > upper)).any():
+                point = np.where(is_outside, -point, point).clip(lower, upper)
+                state = self._states.fresh(point, state.plan)
 
     def _to_the_top(self, state: State) -> tuple[State, Status]:
         while True:

@@ -9,6 +9,8 @@ from biogeme_star.arrays import Floats, Mask
 
 # Curvature below this share of the largest is rounding error.
 _FLAT = 1e-13
+# Scaled curvatures are about 1, and a sample's noise is far below this.
+_CLEARLY_UPWARDS = 0.1
 # Ruiz's (2001) equilibration halves the exponent of the imbalance in each sweep.
 _SWEEPS, _BALANCED = 8, 0.1
 # The step's length meets the radius within this share, which takes a few of these iterations.
@@ -93,6 +95,13 @@ class QuadraticModel:
     def _eigen(self) -> tuple[Floats, Floats]:
         scales = self.scales[self.free]
         return _definite(self.curvature[np.ix_(self.free, self.free)] / scales / scales[:, None])
+
+    @cached_property
+    def is_near_saddle(self) -> bool:
+        """Whether the objective clearly curves upwards. A small gain then says nothing."""
+        scales = self.scales[self.free]
+        scaled = self.curvature[np.ix_(self.free, self.free)] / scales / scales[:, None]
+        return bool(np.linalg.eigvalsh(scaled).min(initial=0) < -_CLEARLY_UPWARDS)
 
     @cached_property
     def newton(self) -> Step:
