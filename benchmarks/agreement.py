@@ -2,9 +2,11 @@
 
 Usage: python agreement.py [--count N] [--first N] [--stock whole|optimiser]
 
-Every other model has hostile data: odd units, Unix times, "no path" codes, redundant variables
-or calendar years. The oracle sees its clean twin. Each result that STAR calls converged must be
-a maximum with the reported log likelihood, and its errors must be right within 0.5%.
+Every other model has hostile data: odd units, Unix times, "no path" codes, joint conditions on
+large values, masked logarithms, redundant variables or calendar years. The oracle sees its clean
+twin. Each result that STAR calls converged must be a maximum with the reported log likelihood, on
+its bounds too, and its errors must be right within 0.5%. The oracle also judges each unit's value
+from ``simulate`` and from ``validate``, and the first fold's estimates.
 --stock also estimates with Biogeme: whole, or with its optimiser alone on STAR's derivatives.
 """
 
@@ -15,8 +17,11 @@ import os
 from collections import Counter
 from functools import partial
 from itertools import product
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from biogeme.biogeme import BIOGEME
 from biogeme.function_output import FunctionOutput
 from biogeme.results_processing import EstimationResults
@@ -26,9 +31,12 @@ from oracle import Oracle
 
 from biogeme_star import StarNewton, optima
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.specification import prepare
+from biogeme_star.host import validation
+from biogeme_star.host.specification import free_betas, prepare
 from biogeme_star.kernels.base import Need
 from biogeme_star.kernels.engine.objective import EngineObjective
+from biogeme_star.studies import resampling
+from biogeme_star.studies.fit import Fit
 
 _TIE = 1e-3
 # Seven, so that every family and hostility meets each.
@@ -45,20 +53,68 @@ def named(results: EstimationResults, key: str) -> set[str]:
     return set(filter(None, results.optimization_messages.get(key, '').split(', ')))
 
 
+def _sides(model: BIOGEME, values: dict[str, float]) -> dict[str, int]:
+    betas = free_betas(model)
+    at = {k: (values[k] == x.upper_bound) - (values[k] == x.lower_bound) for k, x in betas.items()}
+    return {name: side for name, side in at.items() if side}
+
+
+def _clean(values: dict[str, float], twins: Twins | None) -> dict[str, float]:
+    return twins.clean_estimates(values) if twins else values
+
+
 def faults(results: EstimationResults, clean: BIOGEME, twins: Twins | None = None) -> list[str]:
-    """The oracle's findings. It leaves out the parameters that the results name as irregular."""
-    values, errors = results.get_beta_values(), {}
+    """The oracle's findings. The parameters that the results call irregular must have no error."""
+    values, errors, found = _clean(results.get_beta_values(), twins), {}, []
+    irregular = named(results, 'Parameters not identified') | named(results, 'Diverging parameters')
     for kind in ('rao_cramer', 'robust'):
         variances = getattr(results, f'{kind}_variance_covariance_matrix').diagonal()
-        errors[kind] = dict(zip(values, np.sqrt(np.abs(variances)), strict=True))
-    if twins is not None:
-        values = twins.clean_estimates(values)
-        errors = {kind: twins.clean_errors(own) for kind, own in errors.items()}
-    irregular = named(results, 'Parameters not identified') | named(results, 'Diverging parameters')
-    irregular -= twins.unidentified if twins else set()
-    errors = {kind: {k: own[k] for k in own.keys() - irregular} for kind, own in errors.items()}
-    held = irregular.union(filter(results.is_bound_active, results.beta_names))
-    return Oracle(clean).faults(values, held, results.final_log_likelihood, errors)
+        own = dict(
+            zip(
+                results.beta_names, np.sqrt(np.where(variances > 0, variances, np.nan)), strict=True
+            )
+        )
+        found += [f'{kind} error of {name} given' for name in irregular if not np.isnan(own[name])]
+        own = twins.clean_errors(own) if twins else own
+        unknown = named(results, 'Parameters without a robust error') if kind == 'robust' else set()
+        errors[kind] = {name: own[name] for name in own.keys() - irregular - unknown}
+    held, value = irregular - (twins.unidentified if twins else set()), results.final_log_likelihood
+    return found + Oracle(clean).faults(values, held, value, errors, _sides(clean, values))
+
+
+def forecast_faults(
+    model: BIOGEME, results: EstimationResults, clean: BIOGEME, twins: Twins | None
+) -> list[str]:
+    """What is wrong with ``simulate`` and ``validate``, both of which follow the estimation."""
+    oracle, values, found = Oracle(clean), results.get_beta_values(), []
+
+    def differ(frame: pd.DataFrame, values: dict[str, float], units: Any) -> bool:
+        expected = oracle.by_unit(_clean(values, twins))[units]
+        # The oracle's probabilities underflow near exp(-700).
+        return not np.allclose(*np.maximum([frame.iloc[:, 0], expected], -700), 1e-5, 1e-5)
+
+    if differ(model.simulate(values), values, slice(None)):
+        found.append('simulate')
+    calls = []
+
+    def fit_folds(*arguments: Any) -> list[Fit]:
+        calls.append((arguments[-1], resampling.fit_folds(*arguments)))
+        return calls[-1][1]
+
+    with patch.object(validation, 'fit_folds', fit_folds):
+        folds = model.validate(results, slices=3)
+    ((held_out, fits),) = calls
+    estimates = [dict(zip(values, fit.solution.point.tolist(), strict=True)) for fit in fits]
+    if any(map(differ, (fold.simulated_values for fold in folds), estimates, held_out)):
+        found.append('validate')
+    if fits[0].converged:
+        oracle.weights[held_out[0]] = 0
+        own = _clean(estimates[0], twins)
+        held = set(fits[0].unidentified) - (twins.unidentified if twins else set())
+        found += [
+            f'fold: {x}' for x in oracle.faults(own, held, fits[0].value, {}, _sides(clean, own))
+        ]
+    return found
 
 
 class _Derivatives:
@@ -95,7 +151,7 @@ def beside_stock(results: EstimationResults, clean: BIOGEME, twins: Twins | None
         return ''
     if (optima(results)['log_likelihood'] > least).any():
         return ', below stock and the run-away optimum that it mentions'
-    if _with_signs_of(stock, twins.clean_estimates(values) if twins else values, clean) > least:
+    if _with_signs_of(stock, _clean(values, twins), clean) > least:
         return ', below stock by the signs of standard deviations'
     return ', BELOW STOCK'
 
@@ -114,6 +170,7 @@ def compare(number: int, stock: str | None) -> tuple[str, str]:
         model, clean = (random_model(name, seed, rows) for _ in range(2))
     results = model.estimate(algorithm=ALGORITHMS[seed % len(ALGORITHMS)])
     unidentified, found = named(results, 'Parameters not identified'), faults(results, clean, twins)
+    found += forecast_faults(model, results, clean, twins)
     verdict, details = 'right', set()
     if not results.algorithm_has_converged:
         details = named(results, 'Diverging parameters')

@@ -33,6 +33,9 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     'Equal': lambda a, b: 1.0 * (a == b),
     'NotEqual': lambda a, b: 1.0 * (a != b),
     'Greater': lambda a, b: 1.0 * (a > b),
+    'Less': lambda a, b: 1.0 * (a < b),
+    'And': lambda a, b: 1.0 * ((a != 0) & (b != 0)),
+    'sin': np.sin,
 }
 
 
@@ -79,13 +82,18 @@ class _Evaluation:
                 return np.multiply.reduceat(self(e.initial_formula), oracle.firsts)[oracle.owners]
             case 'OrderedLogLogit' | 'OrderedLogProbit':
                 return self._ordered(e, expit if kind.endswith('Logit') else ndtr)
+            case 'OrderedLogit' | 'OrderedProbit':
+                return np.exp(self._ordered(e, expit if kind.endswith('Logit') else ndtr))
         return self._choice(e, kind)
 
     def _ordered(self, e: Any, cdf: Callable[..., Any]) -> Any:
         cuts = np.array(list(map(self, e.cutpoints)))
-        cuts = cuts[0] + np.cumsum([0, *np.logaddexp(0, np.diff(cuts))])
-        rank, cuts = np.searchsorted(e.categories, self(e.y)), np.array([-np.inf, *cuts, np.inf])
-        return np.log(cdf(cuts[rank + 1] - self(e.eta)) - cdf(cuts[rank] - self(e.eta)))
+        if e.enforce_order:
+            cuts = cuts[0] + np.cumsum([0, *np.logaddexp(0, np.diff(cuts))])
+        rank = np.searchsorted(e.categories, self(e.y)).clip(max=len(cuts))
+        cuts = np.array([-np.inf, *cuts, np.inf])
+        own = np.log(cdf(cuts[rank + 1] - self(e.eta)) - cdf(cuts[rank] - self(e.eta)))
+        return np.where(np.isin(self(e.y), e.neutral_labels), 0, own)
 
     def _choice(self, e: Any, kind: str) -> Any:
         offered = {
@@ -123,7 +131,7 @@ class Oracle:
         self._draws: dict[str, np.ndarray] = {}
         self.weights = np.ones(len(self.firsts))
         if model.weight is not None:
-            self.weights = _Evaluation(self, {})(model.weight)[self.firsts, 0]
+            self.weights = _Evaluation(self, {})(model.weight)[self.firsts, 0].copy()
 
     def draws(self, name: str, kind: str) -> np.ndarray:
         if name not in self._draws:
@@ -162,8 +170,12 @@ class Oracle:
         held: set[str],
         log_likelihood: float,
         errors: dict[str, dict[str, float]],
+        sides: dict[str, int],
     ) -> list[str]:
-        """What is wrong with an alleged maximum. Those ``held`` are on a bound or irregular."""
+        """What is wrong with an alleged maximum. Those ``held`` are irregular.
+
+        ``sides`` has 1 for a parameter on its upper bound, and -1 for one on its lower bound.
+        """
         faults, scale = [], self.weights.mean()
         if not abs(self.by_unit(values) @ self.weights - log_likelihood) < 1e-5 * scale:
             faults.append('log likelihood')
@@ -175,7 +187,12 @@ class Oracle:
             hessian[np.ix_(acts, acts)],
             list(compress(values, acts)),
         )
-        free = np.array([name not in held for name in names])
+        # A bound holds a parameter only if the gradient presses on it.
+        outwards = np.array([sides.get(name, 0) for name in names]) * (scores @ self.weights)
+        is_held = np.array([name in held for name in names])
+        if (outwards / np.sqrt(np.abs(hessian.diagonal()) * scale) < -0.02)[~is_held].any():
+            faults.append('not pressed on its bound')
+        free = ~is_held & [name not in sides for name in names]
         sizes = np.sqrt(np.abs(hessian.diagonal()[free]))
         if not (sizes > 0).all():
             return [*faults, 'no curvature']
@@ -183,24 +200,27 @@ class Oracle:
             -hessian[np.ix_(free, free)] / np.outer(sizes, sizes)
         )
         slopes = directions.T @ ((scores @ self.weights)[free] / sizes)
-        if curvatures.min() < 0 or (slopes**2 / curvatures).sum() / 2 > 1e-4 * scale:
+        if curvatures.min(initial=1) < 0 or (slopes**2 / curvatures).sum() / 2 > 1e-4 * scale:
             faults.append('no maximum')
-        # Whole numbers are counts, and other weights are sampling weights.
-        squares = self.weights ** (2 if (self.weights % 1).any() else 1)
+        # No model here has counts of merged rows, so any weights are sampling weights.
+        squares = self.weights**2
         classical = np.linalg.inv(-hessian)
         covariances = {
             'rao_cramer': classical,
             'robust': classical @ (scores * squares) @ scores.T @ classical,
         }
         for kind, found in errors.items():
-            expected = dict(zip(names, np.sqrt(np.abs(covariances[kind].diagonal())), strict=True))
+            variances = dict(zip(names, covariances[kind].diagonal(), strict=True))
             # Where a parameter's scores vanish, as at a deviation of 0, so does the sandwich.
             least = dict(zip(names, 0.01 * np.sqrt(np.abs(classical.diagonal())), strict=True))
-            gaps = {
-                k: (error - expected[k]) / max(expected[k], least[k])
-                for k, error in found.items()
-                if k in expected
-            }
+            gaps = {}
+            for k in found.keys() & variances.keys():
+                expected = np.sqrt(max(variances[k], 0))
+                # On a bound, the Hessian need not be definite. A negative variance has no error.
+                is_rightly_unknown = np.isnan(found[k]) and expected == 0
+                gaps[k] = (
+                    0 if is_rightly_unknown else (found[k] - expected) / max(expected, least[k])
+                )
             faults += [
                 f'{kind} error of {k} {gap:+.1%}' for k, gap in gaps.items() if not abs(gap) < 0.005
             ]

@@ -210,9 +210,13 @@ def random_utilities(rng: np.random.Generator, style: int | None = None) -> Util
 RANDOM_STYLES = 7
 
 
+def trajectory_of(kernel: Expression) -> Expression:
+    # Biogeme 3.3.2 renames a Variable object once for each use of it, and so loses its column.
+    return PanelLikelihoodTrajectory(kernel.deep_flat_copy())
+
+
 def trajectory(chosen: Utilities) -> Expression:
-    # Biogeme 3.3.2 cannot flatten a formula that uses one Variable object twice.
-    return PanelLikelihoodTrajectory(logit(chosen).deep_flat_copy())
+    return trajectory_of(logit(chosen))
 
 
 def _integrated(_: np.random.Generator) -> Expression:

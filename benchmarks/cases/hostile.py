@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from biogeme.expressions import (
     Expression,
     MonteCarlo,
     MultipleSum,
-    PanelLikelihoodTrajectory,
     Variable,
     exp,
     log,
@@ -28,65 +28,105 @@ from cases.families import (
     Utilities,
     availabilities,
     database_of,
-    logit,
-    loglogit,
-    trajectory,
+    trajectory_of,
     trips,
     utilities,
 )
 
-#: Builds utilities with these coefficients of time and cost, and the terms under test.
-Build = Callable[..., Utilities]
 MIDDLE_YEAR = 2013.5
 
 
-def nested(chosen: Utilities) -> Expression:
+@dataclass(frozen=True)
+class Terms:
+    #: Builds utilities with these coefficients of time and cost, and the terms under test.
+    utilities: Callable[..., Utilities]
+    available: Utilities
+
+    def logit(self, *coefficients: Any) -> Expression:
+        return models.logit(self.utilities(*coefficients), self.available, CHOICE)
+
+    def trajectory(self, *coefficients: Any) -> Expression:
+        return trajectory_of(self.logit(*coefficients))
+
+
+def nested(chosen: Utilities, available: Utilities | None = None) -> Expression:
     nests = (OneNestForNestedLogit(beta('mu', 1, 1, 10), [2, 3]), OneNestForNestedLogit(1.0, [1]))
     return models.lognested(
-        chosen, availabilities(), NestsForNestedLogit(list(MODES), nests), CHOICE
+        chosen, available or availabilities(), NestsForNestedLogit(list(MODES), nests), CHOICE
     )
 
 
-def _scaled(build: Build) -> Expression:
+def _scaled(terms: Terms) -> Expression:
     scale = 1 + (beta('scale', 1, 0.05, 20) - 1) * SENIOR
-    return loglogit({mode: scale * value for mode, value in build().items()})
+    scaled = {mode: scale * value for mode, value in terms.utilities().items()}
+    return models.loglogit(scaled, terms.available, CHOICE)
 
 
-def _hand_written(build: Build) -> Expression:
-    linear, available = build(), availabilities()
+def _hand_written(terms: Terms) -> Expression:
+    linear, available = terms.utilities(), terms.available
     return Elem(linear, CHOICE) - log(MultipleSum([available[m] * exp(linear[m]) for m in MODES]))
 
 
-def _classes(build: Build) -> Expression:
+def _classes(terms: Terms) -> Expression:
     share = 1 / (1 + exp(beta('class_asc')))
-    first, second = (trajectory(build(cost=beta(f'b_cost{c}', -c))) for c in (1, 3))
+    first, second = (terms.trajectory(None, beta(f'b_cost{c}', -c)) for c in (1, 3))
     return log(share * first + (1 - share) * second)
 
 
-def _nested_panel(build: Build) -> Expression:
-    kernel = exp(nested(build(normal('time', 2)))).deep_flat_copy()
-    return log(MonteCarlo(PanelLikelihoodTrajectory(kernel)))
+def _nested_panel(terms: Terms) -> Expression:
+    kernel = exp(nested(terms.utilities(normal('time', 2)), terms.available))
+    return log(MonteCarlo(trajectory_of(kernel)))
+
+
+def _attendance(terms: Terms) -> Expression:
+    """Persons may ignore time or cost, or choose at random. None do, so shares end on bounds."""
+    heeds = [beta(f'heeds_{name}', 1, 0, 1) for name in ('time', 'cost', 'any')]
+    total = (1 - heeds[2]) * trajectory_of(
+        models.logit(dict.fromkeys(MODES, 0), terms.available, CHOICE)
+    )
+    for on in product((True, False), repeat=2):
+        time, cost = (
+            share if is_on else 1 - share for share, is_on in zip(heeds, on, strict=False)
+        )
+        coefficients = (
+            beta(f'b_{x}', -1) * is_on for x, is_on in zip(('time', 'cost'), on, strict=True)
+        )
+        total += heeds[2] * time * cost * terms.trajectory(*coefficients)
+    return log(total)
 
 
 @dataclass(frozen=True)
 class Structure:
-    formula: Callable[[Build], Expression]
+    formula: Callable[[Terms], Expression]
     truth: dict[str, Any] = field(default_factory=dict)
     panel: bool = False
 
 
 _SPREAD = {'spread': 0.9}
 STRUCTURES = {
-    'logit': Structure(lambda build: loglogit(build())),
-    'nested': Structure(lambda build: nested(build()), {'nest': 1.5}),
+    'logit': Structure(lambda terms: log(terms.logit())),
+    'nested': Structure(lambda terms: nested(terms.utilities(), terms.available), {'nest': 1.5}),
     'scaled': Structure(_scaled),
     'hand_written': Structure(_hand_written),
-    'mixed': Structure(lambda build: log(MonteCarlo(logit(build(normal('time', 2))))), _SPREAD),
-    'panel': Structure(lambda b: log(MonteCarlo(trajectory(b(normal('time', 2))))), _SPREAD, True),
+    'mixed': Structure(lambda terms: log(MonteCarlo(terms.logit(normal('time', 2)))), _SPREAD),
+    'panel': Structure(
+        lambda terms: log(MonteCarlo(terms.trajectory(normal('time', 2)))), _SPREAD, True
+    ),
     'nested_panel': Structure(_nested_panel, _SPREAD | {'nest': 1.5}, True),
     'latent_class_panel': Structure(_classes, {'classes': True}, True),
+    'shares_on_bounds': Structure(_attendance, {}, True),
 }
-HOSTILITIES = ('units', 'offset', 'no_path', 'same_in_all', 'collinear', 'calendar')
+HOSTILITIES = (
+    'units',
+    'offset',
+    'no_path',
+    'same_in_all',
+    'collinear',
+    'calendar',
+    'joint_conditions',
+    'two_codes',
+    'masked_terms',
+)
 
 
 @dataclass(frozen=True)
@@ -128,7 +168,37 @@ class Twins:
             if hostile:
                 wait = wait * self._unit + departure * (self.hostility == 'offset')
             frame[f'wait{mode}'] = wait
-        return frame
+        return self._with_codes(frame, rng, hostile)
+
+    def _with_codes(
+        self, frame: pd.DataFrame, rng: np.random.Generator, hostile: bool
+    ) -> pd.DataFrame:
+        pay, wealth = np.round(np.exp([[11], [12]] + rng.normal(0, 0.8, (2, self.rows)))) + 0.5
+        frame['poor'] = (pay < 60_000) & (wealth < 200_000)
+        frame['log_pay'] = np.log(pay) * (works := rng.random(self.rows) < 0.7)
+        frame['told'] = wealth / 1e6 * (tells := rng.random(self.rows) < 0.8)
+        frame['pay'], frame['wealth'] = pay, wealth
+        if self.hostility == 'masked_terms':
+            frame['pay'], frame['wealth'] = pay * works, np.where(tells, wealth, 99999)
+        for mode in MODES if hostile and self.hostility == 'two_codes' else ():
+            codes = (9999, 999_999, 1e20)[self.seed // 2 % 3]
+            frame.loc[frame.pop(f'av{mode}') == 0, [f'time{mode}', f'cost{mode}']] = codes
+        return frame.astype(float)
+
+    def _added_term(self, hostile: bool) -> Any:
+        year, pay, wealth = map(Variable, ('year', 'pay', 'wealth'))
+        if self.hostility == 'calendar':
+            return beta('b_year') * year + beta('b_square') * year**2
+        if self.hostility == 'joint_conditions':
+            first, second = pay < 60_000, wealth < 200_000
+            both = first & second if self.seed % 2 else first * second
+            return beta('b_poor') * (both if hostile else Variable('poor'))
+        if self.hostility == 'masked_terms' and hostile:
+            told = beta('b_told') * wealth * (wealth != 99999) / 1e6
+            return beta('b_pay') * (pay > 0) * log(pay) + told
+        if self.hostility == 'masked_terms':
+            return beta('b_pay') * Variable('log_pay') + beta('b_told') * Variable('told')
+        return 0
 
     def model(self, hostile: bool = True, **options: Any) -> BIOGEME:
         def build(time: Any = None, cost: Any = None) -> Utilities:
@@ -139,13 +209,15 @@ class Twins:
                     result[mode] += beta('b_age') * Variable('age')
                 if hostile and self.hostility == 'collinear':
                     result[mode] += beta('b_twin') * Variable(f'wait{mode}') / 60
-            if self.hostility == 'calendar':
-                year = Variable('year')
-                result[1] += beta('b_year') * year + beta('b_square') * year**2
+            result[1] += self._added_term(hostile)
             return result
 
-        structure = STRUCTURES[self.structure]
-        formulas = {'log_like': structure.formula(build)}
+        structure, available = STRUCTURES[self.structure], availabilities()
+        if hostile and self.hostility == 'two_codes':
+            available = {
+                m: (Variable(f'time{m}') < 9000) & (Variable(f'cost{m}') < 9000) for m in MODES
+            }
+        formulas = {'log_like': structure.formula(Terms(build, available))}
         if self.seed % 3 == 1:
             formulas['weight'] = Variable('w')
         database = database_of(self._frame(hostile), structure.panel)

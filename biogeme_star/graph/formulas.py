@@ -1,7 +1,7 @@
 """Spell out Biogeme's compound operations, and those of its safe mode, in elementary ones."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -85,26 +85,45 @@ def _mev(node: Node) -> Node:
     scale = ONE if node.payload.scale is None else node.args[node.payload.scale]
     own = add(*map(when, chosen, utilities))
 
-    def terms(nest: Nest) -> tuple[Node, Node, Node]:
-        """The choice's allocation to the nest, its log odds there, and the nest's log odds."""
+    def terms(nest: Nest) -> Iterator[tuple[Node, Node, Node, Node]]:
+        """The choice's allocation to the nest and its log odds there, and the nest's own two."""
         mu = scale if nest.parameter is None else node.args[nest.parameter]
         ratio = ONE if mu is scale else graph.divide(mu, scale)
-        shares = {
-            j: ONE if at is None or node.args[at] is ONE else _apply('power', node.args[at], ratio)
-            for j, at in nest.members
-        }
-        weights = [when(offered[j], share) for j, share in shares.items()]
-        logsum = log_sum_exp(weights, [multiply(mu, utilities[j]) for j in shares])
-        inclusive = multiply(logsum, graph.divide(ONE, ratio))
-        allocation = add(*(when(chosen[j], share) for j, share in shares.items()))
-        return allocation, add(multiply(mu, own), subtract(inclusive, logsum)), inclusive
+        alphas = {j: ONE if at is None else node.args[at] for j, at in nest.members}
+        shares = {j: ONE if x is ONE else _apply('power', x, ratio) for j, x in alphas.items()}
 
-    allocations, odds, inclusive = zip(*map(terms, node.payload.nests), strict=True)
+        def log_odds(weights: Mapping[int, Node]) -> tuple[Node, Node]:
+            logsum = log_sum_exp([*weights.values()], [multiply(mu, utilities[j]) for j in weights])
+            inclusive = multiply(logsum, graph.divide(ONE, ratio))
+            return add(multiply(mu, own), subtract(inclusive, logsum)), inclusive
+
+        weights = {j: when(offered[j], share) for j, share in shares.items()}
+        allocation = add(*(when(chosen[j], share) for j, share in shares.items()))
+        odds, inclusive = log_odds(weights)
+        free = [j for j, alpha in alphas.items() if alpha.parameters]
+        if not free or any(offered[j] is ONE and alphas[j].op == 'constant' for j in alphas):
+            yield allocation, odds, ONE, inclusive
+            return
+        # A nest whose available members all have the allocation α is α times that with α = 1.
+        # At α = 0 it has no logarithm, and a term of 0 carries its slope.
+        total, count = add(*weights.values()), add(*(offered[j] for j in free))
+        yield when(total, allocation), odds, ONE, inclusive
+        is_empty, has_none = _apply('==', total, 0), _apply('==', count, 0)
+        odds, inclusive = log_odds(
+            {j: add(offered[j], has_none) if free[1:] else ONE for j in free}
+        )
+        allocation, alpha = (add(*(when(x[j], alphas[j]) for j in free)) for x in (chosen, offered))
+        alpha = graph.divide(alpha, add(count, has_none))
+        yield when(is_empty, allocation), odds, when(is_empty, alpha), inclusive
+
+    allocations, odds, weights, inclusive = zip(
+        *(term for nest in node.payload.nests for term in terms(nest)), strict=True
+    )
     if any(at is not None for nest in node.payload.nests for _, at in nest.members):
         numerator = log_sum_exp(allocations, odds)
     else:
         numerator = add(*map(when, allocations, odds))
-    return _if_possible(chosen, subtract(numerator, log_sum_exp([ONE] * len(odds), inclusive)))
+    return _if_possible(chosen, subtract(numerator, log_sum_exp(weights, inclusive)))
 
 
 def _ordered(node: Node) -> Node:
