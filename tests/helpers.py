@@ -1,5 +1,6 @@
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from biogeme.expressions import Variable
@@ -11,6 +12,7 @@ from biogeme_star import StarNewton, star_newton
 from biogeme_star.data.blocks import Sample
 from biogeme_star.host.specification import prepare
 from biogeme_star.kernels.base import Need
+from biogeme_star.kernels.simulation import Simulator
 
 ROOT = Path(__file__).parents[1]
 BIOGEME_VERSION = Version(version('biogeme'))
@@ -29,6 +31,15 @@ def logit_model(frame=None, formula=None, weight=None, panel=False, **options):
 
 def star(model, **options):
     return model.estimate(algorithm=StarNewton(**options))
+
+
+def stock_simulate(model, values):
+    """Biogeme's own simulation, on an object that would otherwise follow its STAR estimation."""
+    with (
+        patch.object(model, 'star_algorithm', None, create=True),
+        patch.object(Simulator, '__init__', side_effect=AssertionError('STAR simulated')),
+    ):
+        return model.simulate(values)
 
 
 def path_of(results):

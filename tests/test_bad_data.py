@@ -40,7 +40,9 @@ PATHS = {LOGIT: LOGIT, 'nonlinear': ENGINE, 'mixed': ENGINE, GENERAL: GENERAL}
 on_every_path = pytest.mark.parametrize('path', PATHS)
 
 
-def estimate_on(path, frame, extra=None, weight=None, weight_key='weight', **options):
+def estimate_on(
+    path, frame, extra=None, weight=None, weight_key='weight', meaning='auto', **options
+):
     """Estimate a model that takes the path. ``extra`` is added to the third utility."""
     time = beta('b_time')
     if path == 'nonlinear':
@@ -53,7 +55,7 @@ def estimate_on(path, frame, extra=None, weight=None, weight_key='weight', **opt
     formula = log(MonteCarlo(logit(linear))) if path == 'mixed' else loglogit(linear)
     formulas = {'log_like': formula} | ({} if weight is None else {weight_key: Variable(weight)})
     model = quiet_model(database_of(frame), formulas, number_of_draws=3, **options)
-    results = star(model, evaluator='biogeme' if path == GENERAL else 'auto')
+    results = star(model, evaluator='biogeme' if path == GENERAL else 'auto', weights=meaning)
     assert path_of(results) == PATHS[path]
     return results
 
@@ -195,7 +197,9 @@ def test_weight_0_removes_a_row_and_weight_2_repeats_it(frame, path):
     frame['w'] = np.arange(len(frame)) % 3
     expected = estimate_on(path, frame.loc[frame.index.repeat(frame['w'])])
     frame.loc[0, ['time1', 'choice']] = np.nan, 7
-    assert_same_optimum(estimate_on(path, frame, weight='w', weight_key='weights'), expected)
+    assert_same_optimum(
+        estimate_on(path, frame, weight='w', weight_key='weights', meaning='counts'), expected
+    )
 
 
 def test_weights_over_six_orders_of_magnitude(frame):

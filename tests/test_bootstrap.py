@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from biogeme.expressions import Draws, MonteCarlo, Variable, exp, log
@@ -90,3 +91,15 @@ def test_one_parameter_has_its_report_and_no_jobs_means_all_cores():
         np.std(results.bootstrap, ddof=1)
     )
     assert 'Bootstrap std err' in Path('model.html').read_text()
+
+
+def test_joblibs_multiprocessing_backend_gives_the_same_replicates():
+    def replicates():
+        model = logit_model(trips(300), bootstrap_samples=2, number_of_jobs=2)
+        return model.estimate(
+            algorithm=StarNewton(evaluator='biogeme'), run_bootstrap=True
+        ).bootstrap
+
+    with joblib.parallel_config(backend='multiprocessing'):
+        found = replicates()
+    assert np.allclose(found, replicates())

@@ -11,7 +11,9 @@ from helpers import errors, logit_model, star
 from numpy.testing import assert_allclose
 from test_workflow import catalog_model
 
+import biogeme_star
 from biogeme_star import DataError, StarNewton
+from biogeme_star.studies.fit import Estimator
 
 
 def households():
@@ -75,9 +77,37 @@ def test_catalog_entries_are_clustered():
         ('nowhere', 'not a column'),
         ('time2', 'varies within'),
         ('av1', 'one value'),
-        ('gap', 'finite'),
+        ('gap', 'is NaN'),
     ],
 )
 def test_senseless_clusters_are_named(column, message):
     with pytest.raises(DataError, match=message):
         star(binary(households().assign(gap=np.nan), panel=True), cluster=column)
+
+
+def test_the_missing_code_is_no_cluster_and_no_group():
+    frame = households()
+    frame.loc[frame.index[:40], 'home'] = 99999
+    with pytest.raises(DataError, match=r"cluster 'home' .* code 99999 in 40 rows"):
+        star(binary(frame), cluster='home')
+    model = binary(frame)
+    with pytest.raises(DataError, match=r"group 'home' .* code 99999 in 40 rows"):
+        model.validate(star(model), 3, groups='home')
+
+
+@pytest.mark.parametrize('how', ['same object', 'enabled', 'reloaded'])
+def test_validation_follows_the_estimation_and_keeps_its_clusters_together(how, calls):
+    model, fits = binary(households(), generate_yaml=True), calls(Estimator, 'fit')
+    results, algorithm = star(model, cluster='home'), {}
+    if how == 'reloaded':
+        results = EstimationResults.from_yaml_file(model.yaml_filename)
+        model, algorithm = binary(households()), {'algorithm': StarNewton()}
+    if how == 'enabled':
+        biogeme_star.enable()
+    try:
+        folds = model.validate(results, 4, **algorithm)
+    finally:
+        biogeme_star.disable()
+    homes = [set(fold.validation_modeling_elements.database.dataframe['home']) for fold in folds]
+    assert sum(map(len, homes)) == households()['home'].nunique()
+    assert len(fits) == 5

@@ -10,9 +10,21 @@ from biogeme import models
 from biogeme.expressions import Variable
 from biogeme.nests import NestsForCrossNestedLogit, OneNestForCrossNestedLogit
 from cases.base import normal
-from cases.families import CHOICE, INCOME, MODES, SENIOR, beta, logit, loglogit, trips, utilities
+from cases.families import (
+    CHOICE,
+    INCOME,
+    MODES,
+    SENIOR,
+    beta,
+    logit,
+    loglogit,
+    trajectory_of,
+    trips,
+    utilities,
+)
 from cases.hostile import nested
 from helpers import (
+    BIOGEME_VERSION,
     ENGINE,
     EVERYTHING,
     GENERAL,
@@ -26,6 +38,7 @@ from helpers import (
 )
 from llvmlite import binding
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from scipy.special import expit, ndtr
 
 from biogeme_star import StarNewton
@@ -39,6 +52,9 @@ from biogeme_star.kernels.engine.vector_math import INTEGER, WIDTH
 from biogeme_star.kernels.logit import LogitObjective
 
 TINY = np.finfo(float).tiny
+# Up to 3.3.4, an empty nest makes Biogeme's gradient NaN. The oracle judges those in
+# test_conditioning.py.
+NO_EMPTY_NEST = {1: 1, 2: 1, 3: Variable('av3')} if Version('3.3.4') >= BIOGEME_VERSION else None
 
 
 def on_vectors(name, numbers):
@@ -122,7 +138,7 @@ def random_likelihood(rng, panel):
         residual = (Variable('time1') - loaded) / beta('noise', 2)
         return [
             lambda: logit(linear),
-            lambda: ex.exp(nested(linear)),
+            lambda: ex.exp(nested(linear, NO_EMPTY_NEST)),
             lambda: models.cnl(linear, None, NestsForCrossNestedLogit(list(MODES), nests), CHOICE),
             lambda: ex.OrderedLogit(loaded, cuts, rating, [1, 2, 3]),
             lambda: ex.OrderedProbit(
@@ -143,7 +159,7 @@ def random_likelihood(rng, panel):
             if rng.integers(2)
             else math.prod(factors[1:], start=factors[0])
         )
-        return ex.PanelLikelihoodTrajectory(product) if panel else product
+        return trajectory_of(product) if panel else product
 
     def integrated(inner):
         if mixing in ('quadrature', 'both'):
@@ -180,7 +196,7 @@ def test_random_likelihoods_match_biogeme(seed):
 
 
 def panel_mixture(kernel):
-    formula = ex.log(ex.MonteCarlo(ex.PanelLikelihoodTrajectory(kernel)))
+    formula = ex.log(ex.MonteCarlo(trajectory_of(kernel)))
     return logit_model(trips(60).groupby('person').head(3), formula, 'w', True, number_of_draws=11)
 
 
@@ -204,7 +220,7 @@ RANDOM_COEFFICIENTS = {
     'alone': lambda a, b, c: logit(by_tastes(a, b, c)),
     'beside an index': lambda a, b, c: logit(utilities(a, b + c * SENIOR)),
     'one inside another': lambda a, b, c: logit(by_tastes(a, -ex.exp(a * b), c * INCOME)),
-    'nested': lambda a, b, c: ex.exp(nested(by_tastes(a, -ex.exp(b), c))),
+    'nested': lambda a, b, c: ex.exp(nested(by_tastes(a, -ex.exp(b), c), NO_EMPTY_NEST)),
     'squared': lambda a, b, c: ex.exp(-((a * Variable('time1') + b + c - Variable('time2')) ** 2)),
     'to the power 0': lambda a, b, c: ex.exp((a * Variable('time1')) ** 0) * logit(utilities(b, c)),
 }

@@ -28,6 +28,7 @@ from helpers import (
     path_of,
     ran_star,
     star,
+    stock_simulate,
 )
 from numpy.testing import assert_allclose
 from packaging.version import Version
@@ -135,9 +136,9 @@ def test_the_users_objects_stay_usable():
     results = star(model)
     pd.testing.assert_frame_equal(model.database.dataframe, frame)
     pd.testing.assert_frame_equal(
-        model.simulate({'b_time': -1, 'b_cost': -1, 'asc2': 0, 'asc3': 0}), before
+        stock_simulate(model, {'b_time': -1, 'b_cost': -1, 'asc2': 0, 'asc3': 0}), before
     )
-    total = model.simulate(results.get_beta_values())['log_like'].sum()
+    total = stock_simulate(model, results.get_beta_values())['log_like'].sum()
     assert total == pytest.approx(results.final_log_likelihood)
     # As after Biogeme's own estimation, the Betas now start from the estimates.
     assert model.calculate_init_likelihood() == pytest.approx(results.final_log_likelihood)

@@ -5,6 +5,7 @@ import pandas as pd
 import psutil
 import pytest
 from biogeme import models
+from biogeme.biogeme import BIOGEME
 from biogeme.database import PanelDatabase
 from biogeme.draws import RandomNumberGeneratorTuple
 from biogeme.expressions import (
@@ -33,6 +34,7 @@ from cases.families import (
     utilities,
 )
 from helpers import (
+    BIOGEME_VERSION,
     ENGINE,
     assert_matches_biogeme,
     assert_same_optimum,
@@ -43,8 +45,10 @@ from helpers import (
     path_of,
     some_point,
     star,
+    stock_simulate,
 )
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from scipy.special import logsumexp
 
 from biogeme_star import ModelError, StarNewton, history
@@ -196,11 +200,22 @@ def test_early_steps_use_fewer_draws_and_persons_and_the_last_use_all():
     assert_same_optimum(results, star(panel_model(frame, draws=200), schedule='full'))
 
 
-def test_neither_flattening_nor_the_memory_guard_runs(calls):
+def test_a_panel_is_not_flattened(calls):
     flattenings, model = calls(PanelDatabase, 'flatten_database'), panel_model(short_panel())
     assert star(model).algorithm_has_converged
     assert not flattenings
-    assert vars(model)['_function_evaluator'] is None
+
+
+@pytest.mark.versions
+@pytest.mark.skipif(Version('3.3.4') > BIOGEME_VERSION, reason='Biogeme has no memory guard')
+def test_biogemes_memory_guard_does_not_run(monkeypatch):
+    def refuse(*_, **__):
+        raise MemoryError('the guard')
+
+    monkeypatch.setattr(BIOGEME, '_select_analytical_hessian_mode', refuse)
+    with pytest.raises(MemoryError, match='the guard'):
+        panel_model(short_panel()).estimate()
+    assert star(panel_model(short_panel())).algorithm_has_converged
 
 
 def test_draws_that_cannot_fit_are_refused_with_the_number_that_would(monkeypatch):
@@ -213,10 +228,11 @@ def test_draws_that_cannot_fit_are_refused_with_the_number_that_would(monkeypatc
 
 @pytest.mark.parametrize('panel', [False, True])
 @pytest.mark.versions
-def test_simulate_afterwards_uses_the_draws_of_the_estimation(panel):
+@pytest.mark.parametrize('simulate', [BIOGEME.simulate, stock_simulate])
+def test_simulate_afterwards_uses_the_draws_of_the_estimation(simulate, panel):
     kernel = logit(normal_time(kind='NORMAL'))
     formula = log(MonteCarlo(PanelLikelihoodTrajectory(kernel) if panel else kernel))
     model = quiet_model(database_of(short_panel(300), panel), formula, number_of_draws=10)
     results = star(model)
-    simulated = model.simulate(results.get_beta_values())
+    simulated = simulate(model, results.get_beta_values())
     assert simulated['log_like'].sum() == pytest.approx(results.final_log_likelihood, abs=1e-9)

@@ -46,10 +46,13 @@ def test_pages_and_tables_are_biogemes(kind, calls):
     assert len(matrices) == 1
 
 
-def test_a_matrix_with_a_variance_of_0_has_biogemes_marks():
-    ours, theirs = bounded_and_bootstrapped()
+def test_a_variance_of_0_gives_no_test_and_spares_the_other_correlations():
+    ours, _ = bounded_and_bootstrapped()
     ours.raw_estimation_results.bootstrap = [[k, -1.0, k * k, k] for k in (0.5, 1.0, 3.0)]
-    pd.testing.assert_frame_equal(*map(host.get_pandas_correlation_results, (ours, theirs)))
+    table = host.get_pandas_correlation_results(ours)
+    with_cost = (table.iloc[:, :2] == 'b_cost').any(axis=1)
+    assert (table['Bootstrap correlation'].isna() == with_cost).all()
+    assert np.isnan(ours.get_parameter_t_test('b_cost'))
 
 
 @pytest.mark.parametrize('notes', ['plain', 'a: b\nhessian: null\n- - "é"'])

@@ -37,8 +37,8 @@ def large(monkeypatch):
     monkeypatch.setattr(base, 'shard_count', lambda work, _: 16 if work > 2e5 else 1)
 
 
-def on_dask():
-    return joblib.parallel_config(backend='dask')
+def on_dask(**options):
+    return joblib.parallel_config(backend='dask', **options)
 
 
 def mixed(kind='NORMAL_HALTON2', **options):
@@ -186,10 +186,12 @@ def test_without_workers_the_error_says_so_and_the_run_resumes(client, large, mo
                 time.sleep(0.05)
 
     expected = star(mixed())
-    monkeypatch.setattr(cluster, '_WAIT_SECONDS', 1)
     with monkeypatch.context() as patch:
         after_each_step(patch, remove_all)
-        with on_dask(), pytest.raises(ClusterError, match='has had no worker'):
+        with (
+            on_dask(wait_for_workers_timeout=1),
+            pytest.raises(ClusterError, match='no worker for 1 s'),
+        ):
             star(mixed(save_iterations=True))
     client.cluster.scale(2)
     assert Path('__model.iter').exists()
@@ -227,3 +229,15 @@ def test_a_job_that_cannot_fit_is_refused_with_what_would(monkeypatch):
     monkeypatch.setenv('SLURM_MEM_PER_NODE', '1')
     with pytest.raises(ModelError, match='Not even one row'):
         star(logit_model())
+
+
+@pytest.mark.usefixtures('large')
+def test_an_adaptive_cluster_is_started_by_the_first_pass(tmp_path, calls):
+    distributed, passes = pytest.importorskip('distributed'), calls(cluster.Scattered, 'total')
+    options = {'host': '127.0.0.1', 'dashboard_address': None, 'local_directory': tmp_path}
+    with distributed.LocalCluster(n_workers=0, processes=False, **options) as empty:
+        empty.adapt(minimum=0, maximum=1, interval='100ms', wait_count=100)
+        with distributed.Client(empty), on_dask(wait_for_workers_timeout=60):
+            found = star(mixed())
+    assert passes
+    assert figures(found) == figures(star(mixed()))

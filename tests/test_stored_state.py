@@ -8,26 +8,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from biogeme.expressions import Beta, Variable, log
+from biogeme.expressions import Beta, PanelLikelihoodTrajectory, Variable, log
 from biogeme.results_processing import EstimationResults
-from cases.families import MODES, beta, loglogit, trajectory, trips, utilities
-from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, logit_model, star
+from cases.families import MODES, beta, logit, loglogit, trajectory, trips, utilities
+from helpers import ROOT, assert_same_optimum, errors, logit_model, star
 from numpy.testing import assert_allclose
-from packaging.version import Version
 from test_workflow import bootstrapped, interrupt_at
 
 import biogeme_star
 from biogeme_star import history, star_newton
+from biogeme_star.host.saved_iterations import SavedIterations
 
 pytestmark = pytest.mark.versions
-VERSION_1 = ROOT / 'tests' / 'stored' / 'v1'
-
-
-def since(version):
-    return pytest.mark.skipif(
-        Version(version) > BIOGEME_VERSION, reason=f'new in Biogeme {version}'
-    )
+VERSION_1, VERSION_2 = (ROOT / 'tests' / 'stored' / name for name in ('v1', 'v2'))
 
 
 def test_results_of_version_1_open_whole_with_the_errors_that_they_had():
@@ -44,6 +39,21 @@ def test_a_saved_iteration_of_version_1_is_resumed():
     results = star(logit_model(frame, weight='w', save_iterations=True))
     assert results.algorithm_has_converged
     assert len(history(results)) <= 1
+
+
+def test_results_of_version_2_open_whole_and_a_parameter_without_effect_has_no_error():
+    results = EstimationResults.from_yaml_file(filename=str(VERSION_2 / 'model.yaml'))
+    assert results.beta_names == ['b_time', 'b_cost', 'b_1', 'b_2', 'asc2', 'b_never', 'asc3']
+    assert results.optimization_messages['Clusters'] == '106, by person'
+    expected = [0.16953295, 0.12671462, 27.770278, 0.0069009933, 27937.485, np.nan, 27937.464]
+    assert_allclose(errors(results), expected, rtol=1e-6)
+
+
+def test_a_saved_iteration_of_version_2_is_read():
+    shutil.copy(VERSION_2 / '__model.iter', '.')
+    stored = EstimationResults.from_yaml_file(filename=str(VERSION_2 / 'model.yaml'))
+    saved = SavedIterations(logit_model(save_iterations=True), stored.beta_names)
+    assert saved.read() == stored.get_beta_values()
 
 
 def test_biogemes_own_files_stay_its_own():
@@ -68,7 +78,6 @@ def test_a_refused_rename_does_not_end_the_run(monkeypatch, caplog):
     assert not list(Path().glob('__model*'))
 
 
-@since('3.3.3')
 def test_an_interrupted_run_is_resumed_rather_than_reloaded(caplog):
     class PressControlC(logging.Handler):
         def emit(self, record):
@@ -88,7 +97,6 @@ def test_an_interrupted_run_is_resumed_rather_than_reloaded(caplog):
     assert EstimationResults.from_yaml_file(filename='m.yaml').algorithm_has_converged
 
 
-@since('3.3.4')
 def test_an_interrupted_bootstrap_is_resumed(monkeypatch):
     def run():
         model = logit_model(generate_yaml=True, bootstrap_samples=12, number_of_jobs=1)
@@ -114,6 +122,23 @@ def test_a_changed_fixed_beta_counts_in_a_panel(through):
     star(changed)
     (changed if through == 'model' else changed.log_like).change_init_values({'b_time': -1.0})
     assert_same_optimum(star(changed), star(build(-1.0)))
+
+
+@pytest.mark.parametrize(
+    ('latest', 'how'), [(-0.5, 'method'), (-1.0, 'method'), (-0.5, 'attribute')]
+)
+def test_the_latest_value_of_a_fixed_beta_counts_in_a_panel(latest, how):
+    def build(cost):
+        formula = log(PanelLikelihoodTrajectory(logit(utilities(cost=cost))))
+        return logit_model(trips(300).groupby('person').head(3), formula, panel=True)
+
+    model = build(cost := Beta('cost', -1.0, None, None, 1))
+    model.log_like.change_init_values({'cost': -3})
+    if how == 'method':
+        cost.change_init_values({'cost': latest})
+    else:
+        cost.init_value = latest
+    assert_same_optimum(star(model), star(build(Beta('cost', latest, None, None, 1))))
 
 
 def test_a_name_takes_its_last_definition_as_in_biogeme():

@@ -19,7 +19,15 @@ from biogeme.multiobjectives import loglikelihood_dimension
 from cases.base import normal
 from cases.families import CHOICE, MODES, SENIOR, beta, logit, loglogit, trips, utilities
 from cases.hostile import nested
-from helpers import BIOGEME_VERSION, GENERAL, assert_same_optimum, logit_model, path_of, star
+from helpers import (
+    BIOGEME_VERSION,
+    GENERAL,
+    assert_same_optimum,
+    logit_model,
+    path_of,
+    star,
+    stock_simulate,
+)
 from packaging.version import Version
 from test_bad_data import estimate_on, on_every_path
 
@@ -159,11 +167,10 @@ def test_the_results_of_an_entry_can_be_simulated_and_reloaded():
 
     model = build()
     results = star(model)
-    assert model.simulate(results.get_beta_values()).sum().item() == pytest.approx(
+    assert stock_simulate(model, results.get_beta_values()).sum().item() == pytest.approx(
         results.final_log_likelihood
     )
-    if Version('3.3.3') <= BIOGEME_VERSION:
-        assert_same_optimum(build().estimate_or_load('model.yaml', algorithm=star_newton), results)
+    assert_same_optimum(build().estimate_or_load('model.yaml', algorithm=star_newton), results)
 
 
 @pytest.mark.skipif(Version('3.3.4') > BIOGEME_VERSION, reason='new in Biogeme 3.3.4')

@@ -5,7 +5,7 @@ import pytest
 from agreement import faults
 from biogeme.expressions import Variable
 from biogeme.results_processing import EstimationResults
-from cases.families import database_of, loglogit, quiet_model, random_model, trips, utilities
+from cases.families import beta, database_of, loglogit, quiet_model, random_model, trips, utilities
 from helpers import assert_same_optimum, errors, logit_model, star
 from numpy.testing import assert_allclose
 
@@ -49,7 +49,7 @@ def test_the_meaning_can_be_chosen():
         star(logit_model(frame, weight='w'), weights=name)
         for name in ('auto', 'counts', 'sampling')
     )
-    assert [meaning(automatic), meaning(sampling)] == ['counts', 'sampling weights']
+    assert list(map(meaning, (automatic, counts))) == ['sampling weights', 'counts']
     assert_same_optimum(counts, star(logit_model(frame.loc[frame.index.repeat(frame['w'])])))
     assert_allclose(
         errors(sampling), errors(star(logit_model(frame.eval('w = w / 7'), weight='w'))), 1e-3
@@ -76,5 +76,48 @@ def test_a_lossy_reduction_gives_sampling_weights(how, expected):
 def test_the_bootstrap_agrees_with_the_robust_errors(whole):
     frame = surveyed().eval('w = (3 * w) // 1 + 1') if whole else surveyed()
     model = logit_model(frame, weight='w', bootstrap_samples=150)
-    results = model.estimate(run_bootstrap=True, algorithm=StarNewton())
+    results = model.estimate(
+        run_bootstrap=True, algorithm=StarNewton(weights='counts' if whole else 'auto')
+    )
     assert_allclose(errors(results, 'bootstrap'), errors(results), rtol=0.2)
+
+
+def coarse(rows=4000):
+    """Few values for each variable, so that many rows are equal."""
+    frame = trips(rows)[['choice', 'av1', 'av2', 'av3', 'time1', 'time2', 'time3', 'senior']].copy()
+    frame[['time1', 'time2', 'time3']] = frame[['time1', 'time2', 'time3']].round().clip(1, 3)
+    return frame
+
+
+def by_time(frame, **options):
+    linear = {m: beta('b_time') * Variable(f'time{m}') for m in (1, 2, 3)}
+    return star(logit_model(frame, loglogit(linear), 'w' if 'w' in frame else None), **options)
+
+
+@pytest.mark.parametrize('numbered', [False, True])
+def test_merged_rows_are_counts_and_the_log_says_so(numbered, caplog):
+    frame = coarse().drop(columns='senior') if numbered else coarse()
+    merged = frame.value_counts().rename('w').reset_index()
+    found = by_time(merged.assign(row=merged.index) if numbered else merged)
+    assert meaning(found) == 'counts'
+    assert 'read as counts' in caplog.text
+    assert_same_optimum(found, by_time(frame))
+
+
+@pytest.mark.parametrize(
+    'frame', [coarse(), coarse(60), trips(1000)], ids=['coarse', 'few', 'fine']
+)
+def test_whole_expansion_weights_are_sampling_weights_and_the_log_says_so(frame, caplog):
+    frame = frame.assign(w=np.random.default_rng(0).integers(500, 3000, len(frame)))
+    found = by_time(frame)
+    assert 'read as sampling weights' in caplog.text
+    assert "StarNewton(weights='counts')" in caplog.text
+    assert_allclose(errors(found), errors(by_time(frame.eval('w = w + 1e-6'))), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ('weights', 'option'), [([0, 1], 'auto'), ([0.5, 2], 'auto'), ([1, 2], 'counts')]
+)
+def test_nothing_is_logged_where_nothing_is_guessed(weights, option, caplog):
+    by_time(trips(300).assign(w=weights * 150), weights=option)
+    assert not caplog.text

@@ -92,9 +92,9 @@ def _rewritten(guess: WrittenNests, available: Any, as_numbers: bool) -> list[Ex
 
 def _in_any_order(terms: Iterable[Node]) -> tuple[Node, ...]:
     def ordered(node: Node) -> Node:
-        return Node('sum', tuple(sorted(node.args, key=id)))
+        return Node(node.op, tuple(sorted(node.args, key=id)))
 
-    return graph.transform(graph.outputs(terms), ['sum'], ordered).args
+    return graph.transform(graph.outputs(terms), ['sum', '!='], ordered).args
 
 
 def written_nests(logit: Any, read: Read) -> WrittenNests | None:
