@@ -22,7 +22,7 @@ from cases.hostile import nested
 from helpers import errors, logit_model
 from test_workflow import bootstrapped
 
-from biogeme_star import star_newton
+from biogeme_star import StarNewton, star_newton
 from biogeme_star.host.specification import prepare
 from biogeme_star.studies.fit import Estimator
 from biogeme_star.studies.labels import Labels

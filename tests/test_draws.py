@@ -198,3 +198,25 @@ def test_the_memory_check_knows_containers_and_jobs(limit, tmp_path, monkeypatch
     formula = log(MonteCarlo(logit(normal_time(kind='NORMAL_MLHS'))))
     with pytest.raises(ModelError, match=r'0\.8 GB, and 0\.2 GB are free'):
         star(logit_model(trips(1000), formula, number_of_draws=100_000))
+
+
+@pytest.mark.parametrize(
+    ('line', 'folder', 'limit', 'usage', 'prefix'),
+    [
+        ('0::/job', 'job', 'memory.max', 'memory.current', ''),
+        ('4:memory:/job', 'memory/job', 'memory.limit_in_bytes', 'memory.usage_in_bytes', 'total_'),
+    ],
+)
+def test_free_memory_leaves_out_a_jobs_other_processes_but_not_its_cache(
+    line, folder, limit, usage, prefix, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(memory, '_CGROUPS', tmp_path)
+    monkeypatch.setattr(memory, '_MEMBERSHIP', tmp_path / 'membership')
+    (tmp_path / 'membership').write_text(f'{line}\n')
+    (group := tmp_path / folder).mkdir(parents=True)
+    (group / limit).write_text('64000000000\n')
+    (group / usage).write_text('63990000000\n')
+    (group / 'memory.stat').write_text(
+        f'anon 7\n{prefix}active_file 200\n{prefix}inactive_file 30\n'
+    )
+    assert memory.available_memory() == 10_000_230

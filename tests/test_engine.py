@@ -8,6 +8,7 @@ import pytest
 from biogeme import expressions as ex
 from biogeme import models
 from biogeme.expressions import Variable
+from biogeme.expressions.ordered import OrderedBase
 from biogeme.nests import NestsForCrossNestedLogit, OneNestForCrossNestedLogit
 from cases.base import normal
 from cases.families import (
@@ -136,13 +137,13 @@ def random_likelihood(rng, panel):
         }
         sized = {m: v + ex.log(m + ex.exp(beta('size')) * INCOME) for m, v in linear.items()}
         residual = (Variable('time1') - loaded) / beta('noise', 2)
-        return [
+        built = [
             lambda: logit(linear),
             lambda: ex.exp(nested(linear, NO_EMPTY_NEST)),
             lambda: models.cnl(linear, None, NestsForCrossNestedLogit(list(MODES), nests), CHOICE),
-            lambda: ex.OrderedLogit(loaded, cuts, rating, [1, 2, 3]),
+            lambda: ex.OrderedLogit(loaded.deep_flat_copy(), cuts, rating, [1, 2, 3]),
             lambda: ex.OrderedProbit(
-                0.3 * loaded, cuts[:1], rating, [1, 2], [3], enforce_order=False
+                0.3 * loaded.deep_flat_copy(), cuts[:1], rating, [1, 2], [3], enforce_order=False
             ),
             lambda: ex.Elem({k + 1: below[k + 1] - below[k] for k in range(3)}, rating),
             lambda: ex.Elem({0: 1, 1: ex.NormalCdf(0.3 * loaded)}, Variable('av2')),
@@ -151,6 +152,9 @@ def random_likelihood(rng, panel):
             lambda: logit(sized),
             lambda: ex.exp(-(residual**2) / 2) / beta('noise', 2),
         ][rng.integers(11)]()
+        # Biogeme 3.3.2 renames a Variable in a trajectory once for each use of the object. It then
+        # fails, or reads another period's column. No Biogeme can copy an ordered model.
+        return built if isinstance(built, OrderedBase) else built.deep_flat_copy()
 
     def kernel(tag):
         factors = [factor(tag) for _ in range(rng.integers(1, 3))]
@@ -159,7 +163,7 @@ def random_likelihood(rng, panel):
             if rng.integers(2)
             else math.prod(factors[1:], start=factors[0])
         )
-        return trajectory_of(product) if panel else product
+        return ex.PanelLikelihoodTrajectory(product) if panel else product
 
     def integrated(inner):
         if mixing in ('quadrature', 'both'):

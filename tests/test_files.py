@@ -146,7 +146,8 @@ def test_the_command_lets_its_script_set_the_environment_first(command):
         "print('jax' in sys.modules)\n"
         "os.environ['BIOGEME_FLOAT_TYPE'] = '32'\n"
         'import biogeme.floating_point\n'
-        "print(biogeme.floating_point.NUMPY_FLOAT.__name__, sys.modules['biogeme_star.host.switch'].is_enabled())\n"
+        'print(biogeme.floating_point.NUMPY_FLOAT.__name__)\n'
+        "print(sys.modules['biogeme_star.host.switch'].is_enabled())\n"
     )
     printed = subprocess.check_output([*command, 'script.py'], text=True)
     assert printed.split() == ['False', 'float32', 'True']

@@ -235,7 +235,7 @@ def test_a_job_that_cannot_fit_is_refused_with_what_would(monkeypatch):
 def test_an_adaptive_cluster_is_started_by_the_first_pass(tmp_path, calls):
     distributed, passes = pytest.importorskip('distributed'), calls(cluster.Scattered, 'total')
     options = {'host': '127.0.0.1', 'dashboard_address': None, 'local_directory': tmp_path}
-    with distributed.LocalCluster(n_workers=0, processes=False, **options) as empty:
+    with distributed.LocalCluster(n_workers=0, processes=False, protocol='tcp', **options) as empty:
         empty.adapt(minimum=0, maximum=1, interval='100ms', wait_count=100)
         with distributed.Client(empty), on_dask(wait_for_workers_timeout=60):
             found = star(mixed())

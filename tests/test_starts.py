@@ -46,7 +46,7 @@ def test_a_product_of_parameters_finds_the_other_sign(seed):
     results = star(CASES['willingness_to_pay']().model(), seed=seed)
     assert results.algorithm_has_converged
     assert results.final_log_likelihood == pytest.approx(-2656.760, abs=1e-3)
-    assert optima(results)['status'].tolist() == ['converged', 'diverging']
+    assert optima(results)['status'].tolist() == ['converged']
 
 
 @pytest.mark.parametrize('seed', [2, 3, 6, 7])

@@ -11,6 +11,8 @@ from biogeme.database import Database
 from biogeme.expressions import Numeric, Variable, log
 from biogeme.mdcev import GammaProfile
 from biogeme.results_processing import EstimateVarianceCovariance, EstimationResults
+from biogeme.results_processing.f12_output import generate_f12_file
+from biogeme.results_processing.latex_output import generate_latex_file
 from cases.families import beta, loglogit, trajectory, trips, utilities
 from helpers import ENGINE, errors, logit_model, path_of, star
 from numpy.testing import assert_allclose
@@ -49,8 +51,8 @@ def test_every_table_and_report_has_nan_for_irregular_parameters():
             pairs = host.get_pandas_correlation_results(results, kind)
             is_unknown = pairs.iloc[:, :2].isin(unknown).any(axis=1)
             assert (is_unknown == pairs.iloc[:, 2:].isna().T).all(axis=None)
-    host.generate_latex_file(estimation_results=first, filename='report.tex')
-    host.generate_f12_file(estimation_results=first, filename='report.F12')
+    generate_latex_file(estimation_results=first, filename='report.tex')
+    generate_f12_file(estimation_results=first, filename='report.F12')
     for name in (model.html_filename, 'report.tex', 'report.F12'):
         text = Path(name).read_text()
         assert 'nan' in text.lower()

@@ -25,6 +25,7 @@ from helpers import logit_model, star
 from test_bad_data import estimate_on, on_every_path
 
 from biogeme_star import StarNewton, history
+from biogeme_star.host.trees import walk
 from biogeme_star.solver.records import Status
 
 
@@ -81,6 +82,10 @@ def test_a_divergence_along_a_curved_valley_is_named_early(unit):
     model = case.model()
     for leaf in model.expressions_registry.free_betas:
         leaf.init_value = 1e-2 / unit if leaf.name == 'price' else 0
+    # The optimum is at a negative coefficient of the price, which this bound rules out.
+    for leaf in walk([model.log_like]):
+        if getattr(leaf, 'name', '') == 'price':
+            leaf.lower_bound = 0
     results = model.estimate(algorithm=StarNewton(starts=1))
     assert named(results, 'Diverging parameters') == {'brand1', 'brand2', 'brand3'}
     assert len(history(results)) < 150

@@ -173,7 +173,7 @@ class Twins:
     def _with_codes(
         self, frame: pd.DataFrame, rng: np.random.Generator, hostile: bool
     ) -> pd.DataFrame:
-        pay, wealth = np.round(np.exp([[11], [12]] + rng.normal(0, 0.8, (2, self.rows)))) + 0.5
+        pay, wealth = np.round(rng.lognormal([[11], [12]], 0.8, (2, self.rows))) + 0.5
         frame['poor'] = (pay < 60_000) & (wealth < 200_000)
         frame['log_pay'] = np.log(pay) * (works := rng.random(self.rows) < 0.7)
         frame['told'] = wealth / 1e6 * (tells := rng.random(self.rows) < 0.8)

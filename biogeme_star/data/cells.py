@@ -67,7 +67,7 @@ class Cells:
     @cached_property
     def doubtful_results(self) -> dict[Node, Mask]:
         """The data inputs that have a suspect column or are not finite, and where each counts."""
-        suspect, fallible = set(self.suspects), set()
+        suspect, fallible = set(self.suspects), set[Node]()
         for node in graph.postorder([self.root]):
             if not suspect.isdisjoint(node.args):
                 suspect.add(node)
@@ -132,7 +132,7 @@ def with_masked_results(cells: Cells) -> Cells:
     The kernels multiply such a result by 0, in BLAS too. A result of 0 is never replaced, so
     whatever switches a term off still does. One that counts and rests on a bad cell becomes NaN.
     """
-    table, masked, columns = cells.table, {}, {}
+    table, masked, columns = cells.table, {}, dict[str, Floats]()
     for node, relevant in cells.doubtful_results.items():
         values, unknown = table.values_of(node), cells.relevance.unknown(node)
         usable = relevant & np.isfinite(values)

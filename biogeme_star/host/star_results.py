@@ -89,7 +89,7 @@ class StarResults(EstimationResults):
     def _covariance(self, kind: str) -> Floats:
         """With NaN in the lines and columns of the parameters whose errors are not known."""
         if self.are_derivatives_available and kind in self._information.covariances:
-            matrix = self._information.for_parameters(self._information.covariances[kind])
+            matrix = self._information.covariances[kind]
         else:
             # Biogeme explains what is missing. For one parameter, its bootstrap's is a number.
             matrix = np.atleast_2d(getattr(super(), f'{kind}_variance_covariance_matrix'))

@@ -60,7 +60,8 @@ def _log_choice(node: Node, values: Sequence[Any]) -> Floats:
     numerators, denominators = [], []
     for nest in formula.nests or [graph.Nest(None, tuple((j, None) for j in range(count)))]:
         mu = scale if nest.parameter is None else values[nest.parameter]
-        odds, own = [-np.inf], -np.inf
+        own: Any = -np.inf
+        odds = [own]
         for j, at in nest.members:
             share = 1.0 if at is None else values[at]
             log_y = mu / scale * np.log(share) + mu * values[1 + j]

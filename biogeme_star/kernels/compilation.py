@@ -13,8 +13,8 @@ from biogeme_star.threads import once
 # JAX's caches are not safe for two threads that trace at once ("Store occupied"). Tracing
 # holds the interpreter anyway. The compiling that follows runs in parallel.
 _tracing = threading.Lock()
-#: The processes in which we have compiled. A forked child inherits the list.
-_compiled_in: set[int] = set()
+# Biogeme's import starts JAX's threads, which do not survive a fork.
+_IMPORTED_BY = os.getpid()
 
 
 class Compilations:
@@ -25,12 +25,11 @@ class Compilations:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Tracing holds a lock. Compiling lets other threads run."""
-        if _compiled_in - {os.getpid()}:
+        if os.getpid() != _IMPORTED_BY:
             raise StarError(
-                'This model needs JAX, which hangs in a process forked after it has run. Start '
+                'This model needs JAX, which hangs in a forked process. Start '
                 "the workers with joblib, or with multiprocessing.get_context('spawn')."
             )
-        _compiled_in.add(os.getpid())
         key = function.__name__, tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
         if key not in self._compilers:
             with _tracing:

@@ -218,8 +218,7 @@ class Estimator:
             assert solution.evaluation.bhhh is not None
             scales = np.sqrt(solution.evaluation.bhhh.diagonal() / evaluator.mean_weight)
             unidentified = unidentified | self.labels.coinciding(solution.point, scales)
-        weight = evaluator.mean_weight if problem.sampled and not is_refit else 1.0
-        vanished = without_scores(information, plain.solution.evaluation.hessian, weight)
+        vanished = without_scores(plain.solution.evaluation, information)
         return Fit(
             solution=solution,
             information=information,

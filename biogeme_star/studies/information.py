@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 
 from biogeme_star.arrays import Floats, Integers, Mask
 from biogeme_star.data.blocks import Sample
-from biogeme_star.kernels.base import Need, Objective
+from biogeme_star.kernels.base import Evaluation, Need, Objective
 from biogeme_star.kernels.rebased import Rebased
 from biogeme_star.solver.records import Solution
 from biogeme_star.threads import map_in_threads
@@ -59,24 +59,33 @@ class Information:
         return hessian, inverse.T @ self.bhhh @ inverse
 
     @cached_property
-    def covariances(self) -> dict[str, Floats]:
-        """Those of φ, by Biogeme's name for each kind."""
-        matrices = {'bhhh': scaled_inverse(self.bhhh)}
+    def _sandwiches(self) -> dict[str, tuple[Floats, Floats]]:
+        """By Biogeme's name for each kind, A and B in the covariance A·B·A of φ."""
+        parts = {'bhhh': (scaled_inverse(self.bhhh), self.bhhh)}
         if self.hessian is not None:
-            classical = scaled_inverse(-self.hessian)
-            matrices |= {'rao_cramer': classical, 'robust': classical @ self.bhhh @ classical}
+            bread = scaled_inverse(-self.hessian)
+            parts |= {'rao_cramer': (bread, -self.hessian), 'robust': (bread, self.bhhh)}
             if self.is_filling:
                 # The filling's own inverse is no covariance.
-                matrices['bhhh'] = matrices['robust']
-        return matrices
+                parts['bhhh'] = parts['robust']
+        return parts
 
-    def for_parameters(self, covariance: Floats) -> Floats:
-        return covariance if self.basis is None else self.basis @ covariance @ self.basis.T
+    @cached_property
+    def covariances(self) -> dict[str, Floats]:
+        """Those of the parameters."""
+        matrices, robust = {}, self._sandwiches.get('robust')
+        for kind, parts in self._sandwiches.items():
+            bread, filling = parts
+            own = bread @ filling @ bread if parts is robust else bread
+            matrices[kind] = own if self.basis is None else self.basis @ own @ self.basis.T
+        return matrices
 
     def root(self, kind: str, without_scores: Mask) -> Floats:
         """R with R·Rᵀ the parameters' covariance. Those ``without_scores`` take the classical."""
-        basis = np.eye(len(self.bhhh)) if self.basis is None else self.basis
-        root = basis @ square_root(self.covariances[kind])
+        bread, filling = self._sandwiches[kind]
+        # The root of the whole product would lose the narrow directions of collinear variables.
+        root = bread @ square_root(filling)
+        root = root if self.basis is None else self.basis @ root
         if kind == 'rao_cramer' or self.hessian is None or not without_scores.any():
             return root
         return np.hstack([root, self.root('rao_cramer', without_scores) * without_scores[:, None]])
@@ -126,12 +135,17 @@ def information_at(
     return Information(hessian, bhhh, filling is not None, basis)
 
 
-def without_scores(information: Information, hessian: Floats | None, weight: float) -> Mask:
+def without_scores(here: Evaluation, information: Information) -> Mask:
     """The parameters whose scores vanish in every unit or cluster, and so leave no sandwich.
 
-    That is so if one unit alone determines a parameter. ``weight`` is 1 for counts.
+    That is so if one unit or one cluster alone determines a parameter.
     """
-    variances = information.unrebased()[1].diagonal()
-    if hessian is None:
-        return np.zeros(len(variances), dtype=bool)
-    return variances < _VANISHED * weight * np.abs(hessian.diagonal())
+    if here.hessian is None or here.bhhh is None:
+        return np.zeros(len(here.gradient), dtype=bool)
+    by_unit, curvatures = here.bhhh.diagonal(), np.abs(here.hessian.diagonal())
+    vanished = by_unit < _VANISHED * curvatures
+    if information.is_filling and information.hessian is not None:
+        # The scale of the weights is in all the ratios alike.
+        ratios = information.unrebased()[1].diagonal() / by_unit
+        vanished |= ratios < _VANISHED * np.nan_to_num(ratios, posinf=0).max()
+    return vanished
