@@ -52,8 +52,8 @@ def _route(name: str, ours: Callable[..., Any], follows: bool = False) -> None:
 
     @wraps(original)
     def method(self: BIOGEME, *args: Any, **kwargs: Any) -> Any:
-        if follows and kwargs.get('algorithm') is None:
-            kwargs['algorithm'] = vars(self).get('star_algorithm')
+        if follows:
+            kwargs.setdefault('algorithm', vars(self).get('star_algorithm'))
         algorithm = take_algorithm(self, kwargs)
         if algorithm is None:
             if name in ('estimate', 'quick_estimate'):

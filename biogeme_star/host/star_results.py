@@ -180,6 +180,11 @@ class StarResults(EstimationResults):
         values, vectors = self._eigen_structure
         return values.copy(), vectors.copy()
 
+    @property
+    def condition_number(self) -> float:
+        smallest = self.smallest_eigenvalue
+        return self.largest_eigenvalue / smallest if smallest else np.inf
+
     def dump_yaml_file(self, filename: str) -> None:
         raw = self.raw_estimation_results
         entries = {field.name: getattr(raw, field.name) for field in fields(raw)}
