@@ -212,7 +212,7 @@ class Benchmark:
         tuned += 'mixed panel swissmetro_panel'
         general = 'swissmetro mnl_s mnl_l mixed'
         for cases, suffix in ((tuned, ''), (general, ':biogeme')):
-            for case in cases.split():
+            for case in (name for name in cases.split() if name in (self.cases or [name])):
                 full, auto = self.medians(case, f'full{suffix}', f'auto{suffix}')
                 print_line(case, auto['path'], *_schedules(full, auto))
 
@@ -297,7 +297,7 @@ if __name__ == '__main__':
     parser.add_argument(
         '--cases',
         nargs='+',
-        help='other cases for engine, baseline, draws, making, steps or scripts',
+        help='the cases for engine, baseline, draws, making, schedules, steps or scripts',
     )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

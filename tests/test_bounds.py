@@ -26,6 +26,7 @@ from oracle import Oracle
 from scipy.optimize import minimize
 
 from biogeme_star import StarNewton
+from biogeme_star.data.blocks import Sample
 
 SHARES = ('p', 'q', 'r')
 
@@ -103,9 +104,9 @@ def test_hundreds_of_factors_in_a_class_do_not_underflow():
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize('mu', [1.0, 2.5])
+@pytest.mark.parametrize(('mu', 'evaluator'), [(1.0, 'auto'), (2.5, 'auto'), (2.5, 'biogeme')])
 @pytest.mark.parametrize('alone', [True, False])
-def test_an_allocation_of_0_keeps_its_slope_where_it_is_all_of_a_nest(alone, mu):
+def test_an_allocation_of_0_keeps_its_slope_where_it_is_all_of_a_nest(alone, mu, evaluator):
     def build():
         alpha = beta('alpha', 0.5, 0, 1)
         first = {2: alpha, 3: 1 if alone else alpha}
@@ -114,10 +115,13 @@ def test_an_allocation_of_0_keeps_its_slope_where_it_is_all_of_a_nest(alone, mu)
         nests = NestsForCrossNestedLogit(list(MODES), nests)
         return logit_model(trips(200), models.logcnl(utilities(), availabilities(), nests, CHOICE))
 
-    (objective, problem), oracle = objective_of(build()), Oracle(build())
+    objective, problem = objective_of(build(), StarNewton(evaluator=evaluator))
+    oracle = Oracle(build())
     values = dict(zip(problem.model.names, some_point(problem, 0), strict=True)) | {'alpha': 0.0}
     here, further = (oracle.by_unit(values | {'alpha': x}).sum() for x in (1e-14, 1e-7))
-    found = evaluate(objective, problem, np.array(list(values.values())))
+    found = objective.evaluate(
+        np.array(list(values.values())), Sample.from_weights(problem.weights)
+    )
     assert found.value == pytest.approx(here)
     slope = found.gradient[problem.model.names.index('alpha')]
     assert slope == pytest.approx((further - here) / 1e-7, rel=1e-4)

@@ -128,3 +128,11 @@ def test_the_checks_work_grows_as_the_model_does_and_compiles_nothing(calls):
         counts.append(len(steps))
     assert 0 < counts[1] <= 10 * counts[0]
     assert not compiled
+
+
+@pytest.mark.parametrize('size', [1e12, 1e20])
+def test_a_huge_term_in_all_utilities_is_no_false_alarm(size):
+    shared = beta('b_gdp', 1) * Variable('income') * size
+    results = star(logit_model(formula=loglogit({m: v + shared for m, v in utilities().items()})))
+    assert path_of(results) == LOGIT
+    assert results.final_log_likelihood == pytest.approx(star(logit_model()).final_log_likelihood)

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -151,3 +152,13 @@ def test_the_command_lets_its_script_set_the_environment_first(command):
     )
     printed = subprocess.check_output([*command, 'script.py'], text=True)
     assert printed.split() == ['False', 'float32', 'True']
+
+
+@pytest.mark.skipif(os.name != 'posix', reason='No named pipes')
+def test_a_pipe_is_written_to_and_not_replaced():
+    os.mkfifo('pipe')
+    with ThreadPoolExecutor(1) as pool:
+        text = pool.submit(Path('pipe').read_text)
+        merged(context('pipe'))
+    assert len(text.result().splitlines()) == 301
+    assert Path('pipe').is_fifo()

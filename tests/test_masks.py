@@ -246,3 +246,28 @@ def test_a_random_variable_that_no_integral_names_is_refused():
     with pytest.raises(ModelError, match="'cost' is random"):
         quiet_model(database_of(trips(9)), {'p': once}).simulate(VALUES, algorithm=star_newton)
     assert star(logit_model(trips(100), log(ex.IntegrateNormal(once, 'cost', 5)))).convergence
+
+
+@on_every_path
+def test_a_key_with_a_case_for_the_missing_code_keeps_that_code(path):
+    frame, band = trips(400).assign(band=lambda f: f.index % 2 + 1.0), Variable('band')
+    unknown = frame.index % 5 == 0
+
+    def fit(code, cell):
+        cases = {1: 0, 2: beta('b_high') * Variable('income'), code: beta('b_unknown')}
+        coded = frame.copy()
+        coded.loc[unknown, ['band', 'income']] = code, cell
+        return estimate_on(path, coded, ex.Elem(cases, band))
+
+    assert_same_optimum(fit(99999, np.nan), fit(3, 1), 1e-6, 1e-6)
+
+
+def test_an_answer_that_is_declared_neutral_may_be_the_missing_code():
+    def fit(code):
+        frame = trips(300)
+        frame.loc[::4, 'rating'] = code
+        cuts, index = [beta('low', -1), beta('high', 1)], beta('b') * Variable('time1')
+        formula = ex.OrderedLogLogit(index, cuts, Variable('rating'), [1, 2, 3], [code])
+        return star(logit_model(frame, formula))
+
+    assert_same_optimum(fit(99999), fit(6), 1e-6, 1e-6)

@@ -4,7 +4,7 @@ An expression on data is always worked out from the user's own cells.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -61,8 +61,8 @@ class Cells:
     def relevance(self) -> Relevance:
         return Relevance(self.table.values_of, self.missing_data, self.bad)
 
-    def relevant(self, nodes: set[Node], into_data: bool = True) -> dict[Node, Mask]:
-        return self.relevance.rows(self.root, nodes, self.counted, into_data) if nodes else {}
+    def relevant(self, nodes: set[Node], for_cells: bool = True) -> dict[Node, Mask]:
+        return self.relevance.rows(self.root, nodes, self.counted, for_cells) if nodes else {}
 
     @cached_property
     def doubtful_results(self) -> dict[Node, Mask]:
@@ -79,7 +79,7 @@ class Cells:
             if node in suspect
             or (node in fallible and not np.isfinite(self.table.values_of(node)).all())
         ]
-        relevant = self.relevant(set(doubtful), into_data=False)
+        relevant = self.relevant(set(doubtful), for_cells=False)
         return {node: relevant[node] for node in doubtful}
 
 
@@ -133,12 +133,16 @@ def with_masked_results(cells: Cells) -> Cells:
     whatever switches a term off still does. One that counts and rests on a bad cell becomes NaN.
     """
     table, masked, columns = cells.table, {}, dict[str, Floats]()
+    needed = cache(lambda: cells.relevant(set(cells.doubtful_results)))
     for node, relevant in cells.doubtful_results.items():
         values, unknown = table.values_of(node), cells.relevance.unknown(node)
         usable = relevant & np.isfinite(values)
         largest = np.abs(values[usable]).max(initial=0)
         unused = ~relevant & ~(np.abs(values) <= largest)
         unknown = relevant & (False if unknown is None else unknown)
+        if unknown.any():
+            # A key may have a case for the missing-data code.
+            unknown &= needed()[node]
         if unused.any() or unknown.any():
             name = f'{graph.describe(node)} (masked result {len(columns) + 1})'
             ordinary = np.where(unused, _stand_ins(values, usable, table), values)

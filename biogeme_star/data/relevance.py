@@ -46,7 +46,7 @@ class Relevance:
         bad_cells: Mapping[Node, Mask],
     ) -> None:
         self._evaluate, self._missing_data = evaluate, missing_data
-        self._has_bad_cells = bool(bad_cells)
+        self._has_bad_cells, self._is_on = bool(bad_cells), dict[Node, Mask]()
         self._unknown: dict[Node, Mask | None] = dict(bad_cells)
 
     def _tests_for_missing(self, node: Node) -> bool:
@@ -56,22 +56,37 @@ class Relevance:
             return left is right or graph.constant(self._missing_data) in node.args
         return node.op == 'belongs' and self._missing_data in node.payload
 
-    def _reached(self, node: Node, arg: Node, switches: list[Node], rows: Mask) -> Mask:
+    def _declared_missing(self, node: Node) -> Mask | None:
+        """The rows whose key is the missing-data code, if the node has a case for that code."""
+        if (
+            node.op in graph.KEYED
+            and node.args[0].is_data
+            and self._missing_data in node.payload.keys
+        ):
+            return np.asarray(self._evaluate(node.args[0]) == self._missing_data)
+        return None
+
+    def _reached(
+        self, node: Node, arg: Node, switches: list[Node], rows: Mask, for_cells: bool = True
+    ) -> Mask:
         """Those of ``rows`` in which the argument counts for the node."""
+        declared = self._declared_missing(node)
         for switch in (switch for switch in switches if switch.is_data):
-            is_on, unknown = self._evaluate(switch) != 0, self.unknown(switch)
+            if switch not in self._is_on:
+                self._is_on[switch] = self._evaluate(switch) != 0
+            is_on, unknown = self._is_on[switch], self.unknown(switch)
+            if unknown is not None and node.op == 'select' and declared is not None:
+                unknown = unknown & ~declared
             rows = rows & (is_on if unknown is None else is_on | unknown)
-        is_key = arg is node.args[0] and node.op in graph.KEYED and arg.is_data
-        if is_key and self._missing_data in node.payload.keys:
-            rows = rows & (self._evaluate(arg) != self._missing_data)
+        if for_cells and declared is not None and arg is node.args[0]:
+            return rows & ~declared
         return rows
 
     def unknown(self, data: Node) -> Mask | None:
         """The rows in which a data node rests on a bad cell, or ``None`` if it has no such cell."""
         found = self._unknown
-        for node in (
-            graph.postorder([data], lambda n: n not in found) if self._has_bad_cells else ()
-        ):
+        is_new = self._has_bad_cells and data not in found
+        for node in graph.postorder([data], lambda node: node not in found) if is_new else ():
             if node not in found:
                 parts = [
                     self._reached(node, arg, switches, rows)
@@ -82,15 +97,16 @@ class Relevance:
         return found.get(data)
 
     def rows(
-        self, root: Node, targets: set[Node], rows: Mask, into_data: bool = True
+        self, root: Node, targets: set[Node], rows: Mask, for_cells: bool = True
     ) -> dict[Node, Mask]:
         """For each target, those of ``rows`` in which it counts for ``root``.
 
-        Without ``into_data``, its uses inside a larger data expression are left out.
+        ``for_cells`` leaves out the uses that handle a missing value. Otherwise the targets are
+        results: those uses count, and uses inside a larger data expression do not.
         """
 
         def descend(node: Node) -> bool:
-            return not node.is_data or (into_data and not self._tests_for_missing(node))
+            return not node.is_data or (for_cells and not self._tests_for_missing(node))
 
         order, above = graph.postorder([root], descend), set(targets)
         for node in order:
@@ -102,6 +118,6 @@ class Relevance:
                 mask = masks[node] if node in targets else masks.pop(node)
                 for arg, switches in _switches(node):
                     if arg in above:
-                        reached = self._reached(node, arg, switches, mask)
+                        reached = self._reached(node, arg, switches, mask, for_cells)
                         masks[arg] = masks.get(arg, nowhere) | reached
         return {node: masks.get(node, nowhere) for node in targets}

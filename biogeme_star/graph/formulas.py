@@ -99,16 +99,17 @@ def _mev(node: Node) -> Node:
 
         weights = {j: when(offered[j], share) for j, share in shares.items()}
         allocation = add(*(when(chosen[j], share) for j, share in shares.items()))
-        odds, inclusive = log_odds(weights)
         free = [j for j, alpha in alphas.items() if alpha.parameters]
         if not free or any(offered[j] is ONE and alphas[j].op == 'constant' for j in alphas):
+            odds, inclusive = log_odds(weights)
             yield allocation, odds, ONE, inclusive
             return
         # A nest whose available members all have the allocation α is α times that with α = 1.
         # At α = 0 it has no logarithm, and a term of 0 carries its slope.
         total, count = add(*weights.values()), add(*(offered[j] for j in free))
-        yield when(total, allocation), odds, ONE, inclusive
         is_empty, has_none = _apply('==', total, 0), _apply('==', count, 0)
+        odds, inclusive = log_odds(weights | {free[0]: add(weights[free[0]], is_empty)})
+        yield when(total, allocation), odds, _apply('!=', total, 0), inclusive
         odds, inclusive = log_odds(
             {j: add(offered[j], has_none) if free[1:] else ONE for j in free}
         )

@@ -10,6 +10,10 @@ from tempfile import TemporaryDirectory
 def draft_of(path: Path) -> Iterator[Path]:
     """A file to write, which then replaces ``path``. It has the same name, for pandas to read."""
     target = path.resolve()
+    # A device or a pipe, such as /dev/null, is written to and never replaced.
+    if target.exists() and not target.is_file():
+        yield path
+        return
     with TemporaryDirectory(prefix='.star-', dir=target.parent) as folder:
         yield (draft := Path(folder, path.name))
         draft.replace(target)

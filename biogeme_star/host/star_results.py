@@ -118,8 +118,10 @@ class StarResults(EstimationResults):
             return super().get_betas_for_sensitivity_analysis(my_betas, size)
         kind = variance_covariance_type.name.lower()
         # It raises Biogeme's error if there is no such matrix.
-        root = square_root(self._covariance(kind))
-        if kind != 'bootstrap':
+        covariance = self._covariance(kind)
+        if kind == 'bootstrap':
+            root = square_root(covariance)
+        else:
             root = self._information.root(kind, self._named(NO_ROBUST_ERROR))
         noise = np.random.standard_normal((size, root.shape[1]))  # noqa: NPY002 - as in Biogeme
         vectors = self.beta_values + noise @ root.T * ~self._named(DIVERGING)

@@ -24,6 +24,7 @@ from biogeme_star.kernels.quadrature import normal_quadrature
 
 _COPIES = np.arange(3.0)[:, None, None]
 _DRAW_AXIS = -2
+_ROUNDED = frozenset({'sum', 'product', 'exp', 'normal_cdf'})
 # As a share of a variable's size: the fourth root of the precision suits second differences too.
 _DIFFERENCE_STEP = 1e-4
 # Biogeme's safe logarithm is a straight line below this.
@@ -126,7 +127,7 @@ class _Scope:
             firsts = table.first_rows(np.arange(table.units))
             return np.repeat(np.add.reduceat(rows, firsts, axis=-1), table.lengths, axis=-1)
         result = 0.0 if node.op == 'shift' else rule_of(node)(*values)
-        return self._rounded(result) if node.op in ('product', 'exp', 'normal_cdf') else result
+        return self._rounded(result) if node.op in _ROUNDED else result
 
     def _log(self, node: Node) -> Any:
         (inner,) = node.args

@@ -100,9 +100,9 @@ class SpotCheck:
 
     def has_values(self, objective: Objective, *points: Floats) -> bool:
         """Whether the values agree at all the points, and at least one of them is a witness."""
-        has_witness = False
+        model, has_witness = self._problem.model, False
         for point in points:
-            named = dict(zip(self._problem.model.names, point, strict=True))
+            named = dict(zip(model.names, point, strict=True))
             expected, rounding = self._reference(named, _ROUNDINGS * objective.precision)
             found, size = objective.values(point, self._witnesses), 1 + np.abs(expected)
             allowed = objective.value_tolerance * size + _ROUNDING_MARGIN * rounding
@@ -112,7 +112,11 @@ class SpotCheck:
             if not ((np.abs(found - expected) <= allowed) | are_undefined | is_unknown).all():
                 return False
             has_witness |= bool((~are_undefined & (allowed < _TELLING * size)).any())
-        return has_witness
+        # A huge term that all utilities share cancels in the kernel, but drowns the reference.
+        plain = points[0] * np.isin(model.names, list(model.log_likelihood.parameters))
+        return has_witness or (
+            bool((plain != points[0]).any()) and self.has_values(objective, plain)
+        )
 
     def _wrong_derivative(
         self, objective: Objective, point: Floats, typical: Floats, signs: Floats

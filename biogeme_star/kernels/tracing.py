@@ -65,6 +65,13 @@ def _may_be_undefined(term: Node) -> bool:
     return any(not node.is_data for node in nodes)
 
 
+def _needs_our_formula(node: Node) -> bool:
+    """Up to 3.3.3, Biogeme has none for nests. Its later one has no slope at an allocation of 0."""
+    positions = [at for nest in node.payload.nests for _, at in nest.members if at is not None]
+    has_free_allocation = any(node.args[at].parameters for at in positions)
+    return node.op == 'mev' and (node.payload.template is None or has_free_allocation)
+
+
 def _is_special(node: Node) -> bool:
     """Whether the node decides how its arguments are traced."""
     if node.op == 'product':
@@ -152,9 +159,11 @@ class Scope:
                 utilities[j] = jnp.where(is_empty, _NEVER_CHOSEN, utilities[j])
                 switches[j] = jnp.where(is_empty, 1, switches[j])
         operands = [choice, *utilities, *switches, *map(self.trace, others)]
-        if node.op == 'mev' and node.payload.template is None:
-            # Up to 3.3.3, Biogeme has no one formula for nests.
-            names = tuple(graph.column(f'operand {k}') for k in range(len(operands)))
+        if _needs_our_formula(node):
+            names = tuple(
+                (graph.parameter if arg.parameters else graph.column)(f'operand {k}')
+                for k, arg in enumerate(node.args)
+            )
             formula = spelt_out(Node(node.op, names, node.payload))
             assert formula is not None
             value = self.binding(dict(zip(names, operands, strict=True))).trace(formula)
