@@ -58,14 +58,16 @@ def _log_choice(node: Node, values: Sequence[Any]) -> Floats:
     """
     formula, count = node.payload, len(node.payload.keys)
     scale = 1.0 if formula.scale is None else values[formula.scale]
-    numerators, denominators = [], []
+    offered = [np.where(values[1 + count + j] != 0, values[1 + j], -np.inf) for j in range(count)]
+    # Only differences matter, and large levels would round the result.
+    highest, numerators, denominators = np.nan_to_num(reduce(np.fmax, offered)), [], []
     for nest in formula.nests or [graph.Nest(None, tuple((j, None) for j in range(count)))]:
         mu = scale if nest.parameter is None else values[nest.parameter]
         own: Any = -np.inf
         odds = [own]
         for j, at in nest.members:
             share = 1.0 if at is None else values[at]
-            log_y = mu / scale * np.log(share) + mu * values[1 + j]
+            log_y = mu / scale * np.log(share) + mu * (offered[j] - highest)
             odds.append(np.where((values[1 + count + j] != 0) & (share != 0), log_y, -np.inf))
             own = np.where(values[0] == formula.keys[j], odds[-1], own)
         log_g = _log_sum_exp(odds)

@@ -111,7 +111,9 @@ class SpotCheck:
             is_unknown = np.isfinite(expected) & ~np.isfinite(rounding)
             if not ((np.abs(found - expected) <= allowed) | are_undefined | is_unknown).all():
                 return False
-            has_witness |= bool((~are_undefined & (allowed < _TELLING * size)).any())
+            is_telling = allowed < _TELLING * size
+            # With one alternative available, any kernel gives 0.
+            has_witness |= bool(is_telling.all() or (is_telling & (expected != 0)).any())
         # A huge term that all utilities share cancels in the kernel, but drowns the reference.
         plain = points[0] * np.isin(model.names, list(model.log_likelihood.parameters))
         return has_witness or (

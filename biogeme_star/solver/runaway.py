@@ -129,9 +129,8 @@ class Runaway:
         """Some parameters have diverged already. The others may still have a way to go."""
         for _ in range(_MOST_POINTS):
             before, state = state, self._settled(state.point, None, state.plan)
-            if state.evaluation.value - before.evaluation.value < self._loop.stop.least_real_gain(
-                state
-            ):
+            gain = state.evaluation.value - before.evaluation.value
+            if gain < self._loop.stop.least_real_gain(state):
                 self.diverging = self._lost & (not self._loop.journal.is_full)
                 break
         return state
@@ -178,9 +177,9 @@ class Runaway:
         if best is None:
             return None
         state = self._settled(best, suspect, plan)
-        is_higher = (
-            state.evaluation.value > rival.evaluation.value and state.point[suspect] == target
-        )
+        # Along a ridge, the other side is as high but for the rounding.
+        least = rival.evaluation.value + is_across * self._loop.stop.least_real_gain(rival)
+        is_higher = state.evaluation.value > least and state.point[suspect] == target
         return state if is_higher and not self._loop.journal.is_full else None
 
     def _settled(self, point: Floats, held: int | None, plan: Plan) -> State:

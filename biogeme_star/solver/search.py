@@ -142,11 +142,8 @@ class Search:
 
         Steps along a valley gain little, which the schedule would take for the end of the sample.
         """
-        loop, runaway, (lower, upper) = (
-            self._loop.on(state.plan),
-            self._runaway,
-            self._states.bounds,
-        )
+        loop, runaway = self._loop.on(state.plan), self._runaway
+        lower, upper = self._states.bounds
         last = len(self._journal.iterations) + _MOST_PILOT_STEPS
         least = _NEARLY_THERE * float(state.plan.sample.weights.mean())
 
