@@ -204,7 +204,12 @@ class Oracle:
             faults.append('no maximum')
         # No model here has counts of merged rows, so any weights are sampling weights.
         squares = self.weights**2
+        # If the point is a maximum only thanks to its bounds, those parameters count as fixed.
+        on_bounds = np.array([name in sides for name in names])
         classical = np.linalg.inv(-hessian)
+        if on_bounds.any() and np.linalg.eigvalsh(classical[np.ix_(on_bounds, on_bounds)])[0] < 0:
+            classical, inside = np.zeros_like(classical), np.ix_(~on_bounds, ~on_bounds)
+            classical[inside] = np.linalg.inv(-hessian[inside])
         covariances = {
             'rao_cramer': classical,
             'robust': classical @ (scores * squares) @ scores.T @ classical,
@@ -216,7 +221,7 @@ class Oracle:
             gaps = {}
             for k in found.keys() & variances.keys():
                 expected = np.sqrt(max(variances[k], 0))
-                # On a bound, the Hessian need not be definite. A negative variance has no error.
+                # A parameter that counts as fixed has no error.
                 is_rightly_unknown = np.isnan(found[k]) and expected == 0
                 gaps[k] = (
                     0 if is_rightly_unknown else (found[k] - expected) / max(expected, least[k])

@@ -20,6 +20,7 @@ from cases.families import (
     trips,
     utilities,
 )
+from cases.hostile import Twins
 from helpers import ENGINE, evaluate, logit_model, objective_of, path_of, some_point, star
 from numpy.testing import assert_allclose
 from oracle import Oracle
@@ -27,6 +28,7 @@ from scipy.optimize import minimize
 
 from biogeme_star import StarNewton
 from biogeme_star.data.blocks import Sample
+from biogeme_star.host.trees import walk
 
 SHARES = ('p', 'q', 'r')
 
@@ -154,3 +156,17 @@ def test_shares_of_attendance_leave_their_bounds_and_reach_numpys_optimum(start)
     top = minimize(cost, [0.7] * 3 + [-1] * 3, bounds=[(0, 1)] * 3 + [(None, None)] * 3)
     assert (results.algorithm_has_converged, path_of(results)) == (True, ENGINE)
     assert results.final_log_likelihood == pytest.approx(-top.fun, abs=1e-3)
+
+
+def test_where_only_its_bounds_make_a_maximum_the_errors_are_those_with_them_fixed():
+    twins = Twins('shares_on_bounds', 'units', 390, 400)
+    found, fixed = star(twins.model(hostile=False), starts=1), twins.model(hostile=False)
+    on_bounds = {name for name, x in found.get_beta_values().items() if x == 1}
+    assert np.linalg.eigvalsh(found.hessian).max() > 0
+    for leaf in walk([fixed.log_like]):
+        if isinstance(leaf, ex.Beta) and leaf.name in on_bounds:
+            leaf.status = 1
+    expected = star(fixed, starts=1)
+    for name in found.beta_names:
+        right = np.nan if name in on_bounds else expected.get_parameter_std_err(name)
+        assert found.get_parameter_std_err(name) == pytest.approx(right, rel=5e-3, nan_ok=True)

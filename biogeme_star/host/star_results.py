@@ -79,12 +79,27 @@ class StarResults(EstimationResults):
         return np.array([f', {name}, ' in listed for name in self.beta_names])
 
     @cached_property
-    def _information(self) -> Information:
+    def _stored_information(self) -> Information:
         raw = self.raw_estimation_results
         stored = self.star_rebased or {'hessian': raw.hessian, 'bhhh': raw.bhhh, 'basis': None}
         messages = raw.optimization_messages or {}
         is_filling = messages.get('Weights') == SAMPLING or 'Clusters' in messages
         return Information(is_filling=is_filling, **{k: _array(x) for k, x in stored.items()})
+
+    @cached_property
+    def _held(self) -> Mask:
+        """The parameters on bounds, if only the bounds make the point a maximum.
+
+        The inverse of such a Hessian is no covariance, for the other parameters either.
+        """
+        on_bounds = (_array([self.lower_bounds, self.upper_bounds]) == self.beta_values).any(axis=0)
+        is_known = self.are_derivatives_available
+        return on_bounds & (is_known and self._stored_information.is_saddle_across(on_bounds))
+
+    @cached_property
+    def _information(self) -> Information:
+        stored = self._stored_information
+        return stored.holding(self._held) if self._held.any() else stored
 
     def _covariance(self, kind: str) -> Floats:
         """With NaN in the lines and columns of the parameters whose errors are not known."""
@@ -94,6 +109,8 @@ class StarResults(EstimationResults):
             # Biogeme explains what is missing. For one parameter, its bootstrap's is a number.
             matrix = np.atleast_2d(getattr(super(), f'{kind}_variance_covariance_matrix'))
         unknown = self._named(UNIDENTIFIED) | self._named(DIVERGING)
+        if kind != 'bootstrap':
+            unknown |= self._held
         if kind in ('robust', 'bhhh') or (kind == 'bootstrap' and self.sample_size == 1):
             unknown |= self._named(NO_ROBUST_ERROR)
         # At an optimum, the scores of n units span fewer than n directions.

@@ -80,6 +80,19 @@ class Information:
             matrices[kind] = own if self.basis is None else self.basis @ own @ self.basis.T
         return matrices
 
+    def is_saddle_across(self, on_bounds: Mask) -> bool:
+        """Whether the likelihood curves upwards beyond some bounds, once the others adjust."""
+        if self.hessian is None or not on_bounds.any():
+            return False
+        block = scaled_inverse(-self.hessian)[np.ix_(on_bounds, on_bounds)]
+        return bool(np.linalg.eigvalsh(block / np.outer(*[_scales(block)] * 2)).min() < -_SINGULAR)
+
+    def holding(self, held: Mask) -> 'Information':
+        """As if these parameters were fixed."""
+        assert self.hessian is not None
+        kept = np.outer(~held, ~held)
+        return replace(self, hessian=self.hessian * kept, bhhh=self.bhhh * kept)
+
     def root(self, kind: str, without_scores: Mask) -> Floats:
         """R with R·Rᵀ the parameters' covariance. Those ``without_scores`` take the classical."""
         bread, filling = self._sandwiches[kind]
