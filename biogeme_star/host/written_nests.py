@@ -108,8 +108,8 @@ def written_nests(logit: Any, read: Read) -> WrittenNests | None:
             if (key := read.all_of([total])[0]) not in by_sum:
                 guess.nests.append((_nest_parameter(total), by_sum.setdefault(key, {})))
             by_sum[key][code], guess.scale = share, scale
-    # Biogeme refuses nests that cannot be.
-    with suppress(BiogemeError):
+    # A wrong guess may be no nests at all, which Biogeme's function then refuses.
+    with suppress(BiogemeError, ArithmeticError, TypeError):
         for as_numbers in (True, False) if guess.nests else ():
             terms = [utility.right for utility in logit.util.values()]
             rewritten = read.all_of(_rewritten(guess, logit.av, as_numbers))
