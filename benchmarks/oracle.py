@@ -145,15 +145,17 @@ class Oracle:
         with np.errstate(all='ignore'):
             return _Evaluation(self, values)(self._model.log_like)[self.firsts, 0]
 
-    def derivatives(self, values: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's scores, one parameter a line, and the Hessian."""
+    def derivatives(
+        self, values: dict[str, float], size: float = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's scores, one parameter a line, and the Hessian. ``size`` scales the steps."""
         point, here = np.array(list(values.values())), self.by_unit(values)
 
         def moved(step: np.ndarray) -> np.ndarray:
             return self.by_unit(dict(zip(values, point + step, strict=True))) - here
 
         slopes = np.array([np.std(moved(step)) * 1e6 for step in 1e-6 * np.eye(len(point))])
-        steps = np.diag(
+        steps = size * np.diag(
             np.minimum(2e-4 / (slopes + 1e-300), np.maximum(1e-3, 1e-4 * np.abs(point)))
         )
         above, below = (np.array([moved(sign * step) for step in steps]) for sign in (1, -1))
@@ -171,6 +173,7 @@ class Oracle:
         log_likelihood: float,
         errors: dict[str, dict[str, float]],
         sides: dict[str, int],
+        size: float = 1,
     ) -> list[str]:
         """What is wrong with an alleged maximum. Those ``held`` are irregular.
 
@@ -179,7 +182,7 @@ class Oracle:
         faults, scale = [], self.weights.mean()
         if not abs(self.by_unit(values) @ self.weights - log_likelihood) < 1e-5 * scale:
             faults.append('log likelihood')
-        scores, hessian = self.derivatives(values)
+        scores, hessian = self.derivatives(values, size)
         # One that has no effect at all counts as fixed.
         acts = (np.abs(scores).max(axis=1) > 1e-8) | [name not in held for name in values]
         scores, hessian, names = (
@@ -201,6 +204,9 @@ class Oracle:
         )
         slopes = directions.T @ ((scores @ self.weights)[free] / sizes)
         if curvatures.min(initial=1) < 0 or (slopes**2 / curvatures).sum() / 2 > 1e-4 * scale:
+            # A draw with a huge scale bends a unit's likelihood within the usual step.
+            if size == 1:
+                return self.faults(values, held, log_likelihood, errors, sides, 0.01)
             faults.append('no maximum')
         # No model here has counts of merged rows, so any weights are sampling weights.
         squares = self.weights**2

@@ -13,7 +13,7 @@ from biogeme.mdcev import GammaProfile
 from biogeme.results_processing import EstimateVarianceCovariance, EstimationResults
 from biogeme.results_processing.f12_output import generate_f12_file
 from biogeme.results_processing.latex_output import generate_latex_file
-from cases.families import beta, loglogit, trajectory, trips, utilities
+from cases.families import beta, loglogit, random_model, trajectory, trips, utilities
 from helpers import ENGINE, errors, logit_model, path_of, star
 from numpy.testing import assert_allclose
 
@@ -164,3 +164,8 @@ def test_vectors_of_an_irregular_model_give_intervals_for_what_is_identified():
     assert np.ptp(vectors['b_rare']) == 0
     found = (vectors['asc2'] - vectors['asc1']).std()
     assert found == pytest.approx(plain.get_parameter_std_err('asc2'), rel=0.1)
+
+
+def test_a_constant_that_runs_away_with_a_dummy_is_named_too():
+    results = star(random_model('latent_class_panel', 780, 400))
+    assert named(results, DIVERGING) == {'class_asc', 'class_senior'}

@@ -105,10 +105,13 @@ def _decreases(evaluator: Evaluator, probe: Floats, value: float) -> bool:
 def lost_far_out(evaluator: Evaluator, point: Floats, value: float, suspects: Mask) -> Mask:
     """The suspects that can double at no loss and meet no bound, although 0 would not do."""
     lost = suspects & np.isinf(np.where(point > 0, evaluator.upper, evaluator.lower))
-    for k in np.flatnonzero(lost):
-        outwards = np.where(np.arange(len(point)) == k, point, 0)
-        matters = _decreases(evaluator, point - outwards, value)
-        lost[k] = matters and not _decreases(evaluator, point + outwards, value)
+    alone = [np.where(np.arange(len(point)) == k, point, 0) for k in np.flatnonzero(lost)]
+    for outwards in alone:
+        lost[outwards != 0] = _decreases(evaluator, point - outwards, value)
+    # One may run away only as far as another does, as a class's constant does with a dummy.
+    if lost.any() and _decreases(evaluator, point + point * lost, value):
+        for outwards in (step for step in alone if lost[step != 0].any()):
+            lost[outwards != 0] = not _decreases(evaluator, point + outwards, value)
     return lost
 
 
