@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from biogeme.results_processing import EstimationResults
-from cases.families import trips
+from cases.families import random_model, trips
 from cases.shops import shops
 from helpers import ROOT, errors, logit_model, star
 from numpy.testing import assert_allclose
@@ -109,6 +109,14 @@ def test_another_models_results_are_not_loaded():
     model.model_name = 'other'
     with pytest.raises(OptionError, match="the model name 'model', and this model has 'other'"):
         model.estimate_or_load('saved.yaml', algorithm=star_newton)
+
+
+@pytest.mark.parametrize('name', ['trips', 'flat trips'])
+def test_a_panels_results_load_under_either_name_of_its_database(name):
+    results = star(random_model('panel', 0, 100))
+    results.changed(data_name=name).dump_yaml_file('saved.yaml')
+    loaded = random_model('panel', 0, 100).estimate_or_load('saved.yaml', algorithm=star_newton)
+    assert (loaded.data_name, loaded.beta_values) == (name, results.beta_values)
 
 
 class Mine(EstimationResults):

@@ -185,9 +185,12 @@ def estimate_or_load(
 
 
 def _check_origin(biogeme: BIOGEME, saved: StarResults, name: str) -> None:
+    # As in Biogeme, a panel's results may bear its name before it was flattened.
+    is_plain = saved.data_name == biogeme.database.name
+    database = biogeme.database.name if is_plain else data_name(biogeme.database)
     for what, theirs, ours in (
         ('model name', saved.model_name, biogeme.model_name),
-        ('database name', saved.data_name, data_name(biogeme.database)),
+        ('database name', saved.data_name, database),
         ('parameters', sorted(saved.beta_names), sorted(free_betas(biogeme))),
     ):
         if theirs != ours:
