@@ -232,4 +232,6 @@ def test_working_memory_does_not_grow_with_the_rows(family, evaluator):
         tracemalloc.stop()
         return used
 
-    assert peak(200_000) < 1.3 * peak(40_000)
+    # JAX frees a batch or two later on some runs than on others, so the margin is in bytes:
+    # half of what one more number for each row would take.
+    assert peak(400_000) - peak(40_000) < 4 * 360_000
