@@ -32,11 +32,11 @@ from oracle import Oracle
 from biogeme_star import StarNewton, optima
 from biogeme_star.data.blocks import Sample
 from biogeme_star.host import validation
-from biogeme_star.host.specification import free_betas, prepare
-from biogeme_star.kernels.base import Need
-from biogeme_star.kernels.engine.objective import EngineObjective
+from biogeme_star.host.read.specification import free_betas, prepare
+from biogeme_star.likelihood.engine import EngineObjective
+from biogeme_star.likelihood.objective import Need
+from biogeme_star.solver.fit import Fit
 from biogeme_star.studies import resampling
-from biogeme_star.studies.fit import Fit
 
 _TIE = 1e-3
 # Seven, so that every family and hostility meets each.
@@ -104,7 +104,7 @@ def forecast_faults(
     with patch.object(validation, 'fit_folds', fit_folds):
         folds = model.validate(results, slices=3)
     ((held_out, fits),) = calls
-    estimates = [dict(zip(values, fit.solution.point.tolist(), strict=True)) for fit in fits]
+    estimates = [dict(zip(values, fit.solution.theta.tolist(), strict=True)) for fit in fits]
     if any(map(differ, (fold.simulated_values for fold in folds), estimates, held_out)):
         found.append('validate')
     if fits[0].converged:

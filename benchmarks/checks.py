@@ -11,8 +11,8 @@ from cases import CASES
 from runner import print_header, print_line, print_machine
 
 from biogeme_star import star_newton
-from biogeme_star.host import specification
-from biogeme_star.studies import outcome
+from biogeme_star.host.read import specification
+from biogeme_star.solver import outcome
 
 spent: list[float] = []
 

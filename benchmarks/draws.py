@@ -15,8 +15,8 @@ from runner import HERE
 
 from biogeme_star import star_newton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.specification import prepare
-from biogeme_star.sampling.matching import Matching
+from biogeme_star.host.read.specification import prepare
+from biogeme_star.reduction.matching import Matching
 
 DRAWS = 10_000
 POINTS = [16, 32, 64, 128, 256, 512, 1024]
@@ -33,7 +33,7 @@ def plot_errors(path: Path) -> None:
         estimator = prepare(case().model(number_of_draws=DRAWS), star_newton)
         problem, objective = estimator.problem, estimator.selection.objective
         fit, full = estimator.fit(problem.model.initial), Sample.from_weights(problem.weights)
-        point = fit.solution.point
+        point = fit.solution.theta
         first = [objective.evaluate(point, replace(full, draws=n)).value for n in POINTS]
         ((name, draws),) = problem.draws.items()
         samples = (full.on(Matching(name, draws, n, 2).points(n)) for n in POINTS)

@@ -16,12 +16,11 @@ from runner import print_header, print_line, print_machine
 
 from biogeme_star import star_newton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.specification import prepare
-from biogeme_star.kernels.base import Need
-from biogeme_star.kernels.engine.circuit import BY_DRAW, BY_ROW
-from biogeme_star.kernels.engine.instructions import FIELDS, NUMBERS
-from biogeme_star.kernels.engine.machine_code import DOUBLES, Emitter, Routine
-from biogeme_star.kernels.engine.vector_math import WIDTH
+from biogeme_star.engine.circuit import BY_DRAW, BY_ROW
+from biogeme_star.host.read.specification import prepare
+from biogeme_star.likelihood.objective import Need
+from biogeme_star.native.machine_code import DOUBLES, Emitter, Routine
+from biogeme_star.native.vector_math import WIDTH
 
 FUNCTIONS = {'exp_below': 'exp', 'log': 'log', 'logistic': 'logistic', 'normal_cdf': 'normal_cdf'}
 MODELS = 'mixed swissmetro_panel nested_panel best_worst wide_panel hybrid_panel optima_hybrid'
@@ -46,14 +45,11 @@ def print_model(name: str) -> None:
     estimator = prepare(CASES[name]().model(), star_newton)
     problem, objective = estimator.problem, estimator.selection.objective
     tape, floor = objective.passes.gradient.tape, 0.0
-    for level, begin, end in tape.stages[tape.stages[:, 0] > 0]:
+    for level, instruction, _ in tape.instructions():
         count = problem.table.rows if level & BY_ROW else problem.table.units
         count *= problem.number_of_draws if level & BY_DRAW else 1
-        while begin < end:
-            _, number, length = tape.code[begin // FIELDS]
-            if function := FUNCTIONS.get(list(NUMBERS)[number]):
-                floor += count * seconds_for_one(function)
-            begin += length
+        if level and instruction in FUNCTIONS:
+            floor += count * seconds_for_one(FUNCTIONS[instruction])
     arguments = problem.model.initial, Sample.from_weights(problem.weights)
     passes = [
         min(timeit.repeat(partial(objective.evaluate, *arguments, need), number=1, repeat=5))

@@ -15,7 +15,7 @@ from cases.base import beta, quiet_model
 from pandas import DataFrame
 
 from biogeme_star import star_newton
-from biogeme_star.host.specification import prepare
+from biogeme_star.host.read.specification import prepare
 
 UNITS, DRAWS = 2000, 10_000
 

@@ -19,7 +19,7 @@ from runner import print_header, print_line, print_machine
 
 from biogeme_star import DatabaseReducer, rough_estimate, star_newton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.specification import prepare
+from biogeme_star.host.read.specification import prepare
 
 MODELS: dict[str, tuple[Callable[[], BIOGEME], str]] = {
     'mnl_s': (lambda: CASES['mnl_s']().model(), 'travel_mode'),
@@ -46,7 +46,7 @@ def print_losses(name: str, seeds: int) -> None:
     def loss(kept: np.ndarray, weights: np.ndarray | float) -> float:
         every = np.zeros(rows)
         every[kept] = weights
-        point = estimator.fit(exact.point, every).solution.point
+        point = estimator.fit(exact.theta, every).solution.theta
         return exact.evaluation.value - estimator.selection.objective.evaluate(point, full).value
 
     for size in [8000] * (name == 'mnl_s') + [rows // 20, rows // 5]:

@@ -24,7 +24,7 @@ from distributed import Client
 
 from biogeme_star import star_newton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.specification import prepare
+from biogeme_star.host.read.specification import prepare
 
 
 def _on_cluster(stack: ExitStack, workers: int) -> None:

@@ -10,15 +10,11 @@ if sys.argv[:1] == ['-m']:
 else:
     _is_command = Path(''.join(sys.argv[:1])).name in ('biogeme-star', 'biogeme-star.exe')
 if not _is_command:
-    from biogeme_star.algorithm import StarNewton, star_bfgs, star_newton
+    from biogeme_star.algorithm import StarNewton, disable, enable, star_bfgs, star_newton
+    from biogeme_star.api.history import history, optima, plot_history, step_database
+    from biogeme_star.api.rough import rough_estimate
     from biogeme_star.errors import ClusterError, DataError, ModelError, OptionError, StarError
-    from biogeme_star.host import hook as _hook
-    from biogeme_star.host.history import history, optima, plot_history
-    from biogeme_star.host.reducer import DatabaseReducer
-    from biogeme_star.host.rough import rough_estimate
-    from biogeme_star.host.switch import disable, enable
-
-    _hook.install()
+    from biogeme_star.reduction.reducer import DatabaseReducer
 
 __all__ = [
     'ClusterError',
@@ -36,4 +32,5 @@ __all__ = [
     'rough_estimate',
     'star_bfgs',
     'star_newton',
+    'step_database',
 ]

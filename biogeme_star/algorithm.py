@@ -1,34 +1,15 @@
-"""The objects that users pass as ``algorithm=``."""
+"""The objects that users pass as ``algorithm=``, and the switch that makes one the default."""
 
-from dataclasses import dataclass, fields
-from math import inf
-from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from biogeme_star.errors import OptionError
-
-ScheduleName = Literal['auto', 'published', 'uniform', 'full']
-EvaluatorName = Literal['auto', 'biogeme']
-CurvatureName = Literal['newton', 'bfgs']
-WeightsName = Literal['auto', 'counts', 'sampling']
+from biogeme_star.host import patches, switch
+from biogeme_star.host.optimizer import optimize
+from biogeme_star.options import Method
 
 
-def _is_whole(value: object, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def check_seed(seed: object) -> None:
-    if seed is not None and not _is_whole(seed, least=0):
-        raise OptionError(f'seed must be None or a whole number from 0, not {seed!r}.')
-
-
-def check_positive(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < inf:
-        raise OptionError(f'{name} must be a positive number, not {value!r}.')
-
-
-@dataclass(frozen=True, kw_only=True)
-class StarNewton:
+class StarNewton(Method):
     """STAR, for ``BIOGEME.estimate(algorithm=...)``.
 
     :param schedule: which rows each step uses. ``'auto'`` resamples where that saves work,
@@ -46,47 +27,35 @@ class StarNewton:
     :param cluster: a column whose values group the observations, for clustered robust errors.
     """
 
-    schedule: ScheduleName = 'auto'
-    evaluator: EvaluatorName = 'auto'
-    curvature: CurvatureName = 'newton'
-    seed: int | None = None
-    initial_width: float = 1.0
-    weights: WeightsName = 'auto'
-    starts: int | Literal['auto'] = 'auto'
-    cluster: str | None = None
-
-    def __new__(cls, *values: Any, **options: Any) -> 'StarNewton':
-        accepted = [field.name for field in fields(cls)]
-        unknown = [*values, *(name for name in options if name not in accepted)]
-        if unknown:
-            raise OptionError(
-                f'Unknown option {unknown[0]!r}. '
-                f'StarNewton accepts, by name: {", ".join(accepted)}.'
-            )
-        return super().__new__(cls)
-
-    def __post_init__(self) -> None:
-        for name, choices in (
-            ('schedule', get_args(ScheduleName)),
-            ('evaluator', get_args(EvaluatorName)),
-            ('curvature', get_args(CurvatureName)),
-            ('weights', get_args(WeightsName)),
-        ):
-            if getattr(self, name) not in choices:
-                accepted = ', '.join(map(repr, choices))
-                raise OptionError(f'{name} must be one of {accepted}, not {getattr(self, name)!r}.')
-        check_seed(self.seed)
-        check_positive('initial_width', self.initial_width)
-        if self.starts != 'auto' and not _is_whole(self.starts, least=1):
-            raise OptionError(
-                f"starts must be 'auto' or a whole number from 1, not {self.starts!r}."
-            )
-        if not isinstance(self.cluster, str | None):
-            raise OptionError(f'cluster must be the name of a column, not {self.cluster!r}.')
+    def __call__(
+        self,
+        fct: Any,
+        init_betas: Sequence[float],
+        bounds: Sequence[tuple[float | None, float | None]] | None = None,
+        variable_names: Sequence[str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Minimise ``fct`` as Biogeme's own algorithms do: the solution, messages, convergence."""
+        return optimize(self, fct, init_betas, bounds, parameters or {})
 
 
 star_newton = StarNewton()
 star_bfgs = StarNewton(curvature='bfgs')
 
-#: The values that ``optimization_algorithm`` accepts.
-BY_NAME = {'star_newton': star_newton, 'star_bfgs': star_bfgs}
+
+def enable(algorithm: StarNewton = star_newton) -> None:
+    """Use STAR for every model in this process and in its new workers, until ``disable()``."""
+    if (method := switch.method_of(algorithm)) is None:
+        raise OptionError(
+            f'enable() takes star_newton, star_bfgs or a StarNewton, not {algorithm!r}.'
+        )
+    patches.reach_workers()
+    switch.enabled = method
+
+
+def disable() -> None:
+    """Undo ``enable()``."""
+    switch.enabled = None
+
+
+patches.install({'star_newton': star_newton, 'star_bfgs': star_bfgs})

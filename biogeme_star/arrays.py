@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+#: The lower and the upper.
+Bounds = tuple[Floats, Floats]
 
 
 def any_of(masks: Sequence[Mask], size: int) -> Mask:

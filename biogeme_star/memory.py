@@ -15,6 +15,12 @@ _FILES = {
     '': ('memory.max', 'memory.current', ''),
     'memory': ('memory.limit_in_bytes', 'memory.usage_in_bytes', 'total_'),
 }
+# 4 MB of numbers: a core's share of the cache, and enough work to hide Python's own.
+_BLOCK_CELLS = 2**19
+
+
+def rows_in_block(cells_per_row: float) -> int:
+    return max(1, int(_BLOCK_CELLS / max(cells_per_row, 1)))
 
 
 def _in_use(folder: Path, name: str, prefix: str) -> int:

@@ -10,7 +10,7 @@ os.environ['XLA_FLAGS'] = '--xla_backend_optimization_level=0'
 
 
 def pytest_configure():
-    """At its first import of a day, ArviZ writes a file. Workers would race to do so."""
+    """At its first import of a day, ArviZ writes a file. Workers would multistart to do so."""
     importlib.import_module('biogeme.biogeme')
 
 

@@ -3,16 +3,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from biogeme.expressions import Variable
-from cases.families import database_of, loglogit, quiet_model, trips, utilities
 from numpy.testing import assert_allclose
 from packaging.version import Version
 
 from biogeme_star import StarNewton, star_newton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.specification import prepare
-from biogeme_star.kernels.base import Need
-from biogeme_star.kernels.simulation import Simulator
+from biogeme_star.host.read.specification import prepare
+from biogeme_star.likelihood.objective import Need
+from biogeme_star.likelihood.simulation import Simulator
 
 ROOT = Path(__file__).parents[1]
 BIOGEME_VERSION = Version(version('biogeme'))
@@ -20,13 +18,6 @@ LOGIT, ENGINE, GENERAL = 'logit kernel', 'vector engine', "Biogeme's evaluator"
 # Before that, Biogeme's safe power calls JAX with a keyword that JAX no longer has.
 SAFE_POWER_WORKS = Version('3.3.4') <= BIOGEME_VERSION
 EVERYTHING = Need.HESSIAN | Need.BHHH
-
-
-def logit_model(frame=None, formula=None, weight=None, panel=False, **options):
-    formulas = {'log_like': loglogit(utilities()) if formula is None else formula}
-    if weight is not None:
-        formulas['weight'] = Variable(weight)
-    return quiet_model(database_of(trips() if frame is None else frame, panel), formulas, **options)
 
 
 def star(model, **options):

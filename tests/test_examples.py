@@ -166,3 +166,9 @@ def test_the_forecast_example():
     run = run_example('forecast.py', MPLBACKEND='Agg')
     assert 'Value of time at the median fare' in run.stdout, run.stderr
     assert os.path.getsize('value_of_time.png') > 10_000
+
+
+def test_the_published_method_reaches_newtons_optimum(lpmc_path):
+    run = run_example('published_method.py', lpmc_path, MPLBACKEND='Agg')
+    assert run.stdout.count('log likelihood -67929.36') == 2, run.stderr
+    assert os.path.getsize('published_method.png') > 10_000

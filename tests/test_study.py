@@ -10,7 +10,7 @@ from study.figures import FIGURES, METHODS
 from study.report import KERNEL_RUNS, report
 from study.trial import trial
 
-from biogeme_star.kernels.general import GeneralObjective
+from biogeme_star.likelihood.reference.general import GeneralObjective
 
 
 @pytest.fixture(scope='module')

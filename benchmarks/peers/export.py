@@ -10,8 +10,9 @@ import numpy as np
 from cases import CASES
 
 from biogeme_star import graph
+from biogeme_star.data.table import Table
 from biogeme_star.graph.linear import coefficients
-from biogeme_star.host.specification import read_model, read_table
+from biogeme_star.host.read.specification import read_model
 
 for name in ('mnl_s', 'mnl_m', 'mnl_l'):
     biogeme = CASES[name]().model()
@@ -26,7 +27,7 @@ for name in ('mnl_s', 'mnl_m', 'mnl_l'):
         Path(sys.argv[1], name),
         modes=modes,
         parameters=parameters,
-        columns=read_table(biogeme.database, model.variables).tabulate(columns),
+        columns=Table.from_database(biogeme.database, model.variables).tabulate(columns),
         choice=frame['travel_mode'].to_numpy(int),
         person=(frame['household_id'] * 100 + frame['person_n']).to_numpy(int),
     )

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from runner import Outcome, median_run
 
-from biogeme_star.sampling.lsh import Reducer
+from biogeme_star.reduction.lsh import Buckets
 
 METHODS = {
     'full': '#555555',
@@ -133,7 +133,7 @@ def buckets(figure: Figure, _: Runs) -> None:
     distance = rng.gamma(4, 1.2, count)
     minutes = 1.5 * distance + rng.gamma(5, 3, count)
     trips = np.column_stack([distance, minutes])
-    reducer = Reducer([distance, minutes], np.zeros(count, dtype=np.intp), np.ones(count))
+    reducer = Buckets([distance, minutes], np.zeros(count, dtype=np.intp), np.ones(count))
     by_width = reducer.by_width(0.35, rng)
     reductions = {
         'reduce(width=0.35)': by_width,

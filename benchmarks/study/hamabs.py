@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from biogeme_star.data.blocks import Sample
-from biogeme_star.kernels.base import Evaluation, Need
+from biogeme_star.likelihood.objective import Evaluation, Need
 from biogeme_star.solver.evaluator import Evaluator
 
 FIRST_BATCH, WINDOW, THRESHOLD, STALLS, NEWTON_SHARE = 1000, 10, 0.01, 2, 0.3

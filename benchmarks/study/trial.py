@@ -18,9 +18,9 @@ from runner import Outcome
 
 from biogeme_star import StarNewton, star_newton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.specification import prepare
-from biogeme_star.kernels.base import Need
-from biogeme_star.sampling.units import population_of
+from biogeme_star.host.read.specification import prepare
+from biogeme_star.likelihood.objective import Need
+from biogeme_star.reduction.schedules import Population
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.records import Iteration
 from biogeme_star.solver.search import Search
@@ -49,19 +49,19 @@ class Trace:
 def run_star(model: BIOGEME, schedule: str, seed: int, trace: Trace) -> Evaluator:
     evaluators = []
 
-    # The public history holds no parameter values, so listen to the search itself.
+    # The clock of the history starts later than the trace's, so listen to the search itself.
     def traced_search(evaluator: Evaluator, *rest: Any) -> Search:
         *others, observer = rest
 
-        def observe(record: Iteration, point: np.ndarray) -> None:
-            trace.note(point, record.rows, record.sampling_time)
-            observer(record, point)
+        def observe(record: Iteration) -> None:
+            trace.note(record.theta, record.rows, record.sampling_time)
+            observer(record)
 
         evaluators.append(evaluator)
         return Search(evaluator, *others, observe)
 
     algorithm = StarNewton(schedule=schedule, evaluator='biogeme', seed=seed)
-    with patch('biogeme_star.studies.fit.Search', traced_search):
+    with patch('biogeme_star.solver.fit.Search', traced_search):
         if not model.estimate(algorithm=algorithm).algorithm_has_converged:
             raise RuntimeError(f'{algorithm} did not converge.')
     (evaluator,) = evaluators
@@ -73,7 +73,7 @@ def run_hamabs(model: BIOGEME, seed: int, trace: Trace) -> Evaluator:
     objective, problem = estimator.selection.objective, estimator.problem
     objective.prepare(Need.HESSIAN)
     start, bounds = problem.model.initial, (problem.model.lower, problem.model.upper)
-    evaluator = Evaluator(objective, population_of(problem, problem.weights), bounds, 0 * start)
+    evaluator = Evaluator(objective, Population.of(problem), bounds, 0 * start)
     with single_threaded_blas():
         for point, rows in Hamabs(evaluator, seed).steps(start, model.tolerance):
             trace.note(point, rows)

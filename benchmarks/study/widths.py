@@ -11,8 +11,8 @@ from cases import CASES
 from runner import print_header, print_line
 
 from biogeme_star import StarNewton, star_newton
-from biogeme_star.host.specification import prepare
-from biogeme_star.studies.fit import Estimator
+from biogeme_star.host.read.specification import prepare
+from biogeme_star.solver.fit import Estimator
 
 WIDTHS, DIRECTIONS, SEEDS = (0.25, 0.5, 1, 2, 4), (2, 4, 8), range(1, 6)
 
@@ -34,6 +34,6 @@ if __name__ == '__main__':
         prepared = prepare(CASES[name]().model(), star_newton)
         plain = hessians(prepared, StarNewton(schedule='full'))
         for directions in DIRECTIONS:
-            with patch('biogeme_star.sampling.lsh.HASH_DIRECTIONS', directions):
+            with patch('biogeme_star.reduction.lsh.HASH_DIRECTIONS', directions):
                 spent = [hessians(prepared, algorithm) for algorithm in published]
             print_line(name, plain, directions, *spent)

@@ -10,13 +10,6 @@ import numpy as np
 
 from biogeme_star.arrays import Floats, Integers
 
-# 4 MB of numbers: a core's share of the cache, and enough work to hide Python's own.
-_BLOCK_CELLS = 2**19
-
-
-def rows_in_block(cells_per_row: float) -> int:
-    return max(1, int(_BLOCK_CELLS / max(cells_per_row, 1)))
-
 
 def cuts(lengths: Integers, rows: int) -> Integers:
     """The limits of runs of whole units with about this many rows. A longer unit is a run."""
@@ -58,6 +51,14 @@ class Sample:
     def from_weights(cls, weights: Floats) -> Sample:
         units = np.flatnonzero(weights)
         return cls(units, weights if len(units) == len(weights) else weights[units])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Sample)
+            and (self.draws, self.points) == (other.draws, other.points)
+            and np.array_equal(self.units, other.units)
+            and np.array_equal(self.weights, other.weights)
+        )
 
     def __len__(self) -> int:
         return len(self.units)

@@ -1,6 +1,5 @@
 """What is to be estimated: a model, and the model with its data."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,13 +7,14 @@ import numpy as np
 
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Integers
+from biogeme_star.data.audit.relevance import Relevance
 from biogeme_star.data.blocks import Sample
-from biogeme_star.data.draws import Draws, StoredDraws
-from biogeme_star.data.relevance import Relevance
 from biogeme_star.data.table import Table
-from biogeme_star.graph import Node
+from biogeme_star.draws.sources import Draws, StoredDraws
+from biogeme_star.graph import Node, Op
 from biogeme_star.graph.linear import LinearForms, coefficients
 from biogeme_star.graph.numeric import Program
+from biogeme_star.traversal import depth_first
 
 # Enough to tell the order of magnitude of a variable.
 _SAMPLED_ROWS = 256
@@ -36,22 +36,21 @@ class Model:
 
     @cached_property
     def variables(self) -> list[str]:
-        return [node.payload for node in graph.find([self.log_likelihood, self.weight], 'column')]
+        return [node.payload for node in graph.find([self.log_likelihood, self.weight], Op.COLUMN)]
 
     @cached_property
     def forms(self) -> LinearForms:
         return LinearForms()
 
 
-def _largest_linear_parts(root: Node, forms: LinearForms) -> Iterator[Node]:
+def _largest_linear_parts(root: Node, forms: LinearForms) -> list[Node]:
     """Down to the utilities. A parameter inside one of their terms multiplies no data itself."""
-    waiting, seen = [root], {root}
-    while waiting:
-        yield (node := waiting.pop())
+
+    def parts(node: Node) -> list[Node]:
         terms = [term for term in forms[node] if term is node or term.kinds & graph.CHOICE_MODELS]
-        below = dict.fromkeys(arg for term in terms for arg in term.args if arg.parameters)
-        waiting += [arg for arg in below if arg not in seen]
-        seen.update(below)
+        return [arg for term in terms for arg in term.args if arg.parameters]
+
+    return depth_first([root], parts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from biogeme_star.arrays import Floats, Integers, Mask
-from biogeme_star.data.blocks import rows_in_block
 from biogeme_star.errors import DataError
-from biogeme_star.graph import Node
+from biogeme_star.graph import Node, Op
 from biogeme_star.graph.numeric import Program
+from biogeme_star.memory import rows_in_block
 from biogeme_star.threads import map_in_threads
 
 Selector = TypeVar('Selector', bound=slice | Integers)
@@ -56,6 +56,13 @@ class Table:
             ids, labels = ids[order], labels[order]
         starts = np.concatenate([[0], np.flatnonzero(np.diff(ids)) + 1, [len(ids)]])
         return cls(columns, labels, starts, order)
+
+    @classmethod
+    def from_database(cls, database: Any, names: Iterable[str], by_person: bool = True) -> Table:
+        """From Biogeme's ``Database``, with the row labels that it had before it was renumbered."""
+        frame, labels = database.dataframe, getattr(database, 'star_labels', ())
+        labels = labels if len(labels) == len(frame) else frame.index
+        return cls.from_frame(frame, names, labels, database.panel_column if by_person else None)
 
     @property
     def rows(self) -> int:
@@ -136,7 +143,7 @@ class Table:
 
     def values_of(self, node: Node) -> Floats:
         """One data node on every row, without a copy where none is needed."""
-        if self.rows > rows_in_block(1) and node.args and 'column' in node.kinds:
+        if self.rows > rows_in_block(1) and node.args and Op.COLUMN in node.kinds:
             return self.tabulate([node])[0]
         return np.broadcast_to(self.on_rows(Program([node]), slice(None))[0], self.rows)
 

@@ -8,6 +8,8 @@ import pandas as pd
 from biogeme_star.arrays import Mask
 from biogeme_star.data.table import Table
 
+#: The keys, in a frame's ``attrs``, of a column of weights from a lossy reduction or an exact one.
+REDUCED, MERGED = 'biogeme_star sampling weights', 'biogeme_star counts'
 # In a survey, two units with equal variables make the same choice in about half the cases or
 # more. So the chance that this many such pairs all differ is about one in a million.
 _TELLING_PAIRS = 20

@@ -7,7 +7,19 @@ from itertools import pairwise
 import numpy as np
 
 from biogeme_star import graph
-from biogeme_star.graph import ONE, SAFE, ZERO, Nest, Node, add, constant, multiply, subtract, when
+from biogeme_star.graph import (
+    ONE,
+    SAFE,
+    ZERO,
+    Nest,
+    Node,
+    Op,
+    add,
+    constant,
+    multiply,
+    subtract,
+    when,
+)
 from biogeme_star.graph.log_domain import log_sum_exp
 
 _FLOAT = np.finfo(np.float64)
@@ -17,16 +29,16 @@ _IMPOSSIBLE = constant(-math.inf)
 _SERIES_BELOW, _SERIES_TERMS = 0.02, 8
 
 
-def _apply(op: str, *args: Node | float) -> Node:
+def _apply(op: Op, *args: Node | float) -> Node:
     return Node(op, tuple(arg if isinstance(arg, Node) else constant(arg) for arg in args))
 
 
 def _clip(x: Node, low: float, high: float) -> Node:
-    return _apply('minimum', _apply('maximum', x, low), high)
+    return _apply(Op.MINIMUM, _apply(Op.MAXIMUM, x, low), high)
 
 
 def _is_one_of(x: Node, codes: Sequence[float]) -> Node:
-    return Node('belongs', (x,), tuple(codes))
+    return Node(Op.BELONGS, (x,), tuple(codes))
 
 
 def _relative_exp(x: Node) -> Node:
@@ -34,8 +46,8 @@ def _relative_exp(x: Node) -> Node:
     series = ZERO
     for order in range(_SERIES_TERMS, 0, -1):
         series = add(multiply(series, x), constant(1 / math.factorial(order)))
-    small = _apply('<', multiply(x, x), _SERIES_BELOW**2)
-    return _apply('where', small, series, graph.divide(subtract(graph.exp(x), ONE), x))
+    small = _apply(Op.LESS, multiply(x, x), _SERIES_BELOW**2)
+    return _apply(Op.WHERE, small, series, graph.divide(subtract(graph.exp(x), ONE), x))
 
 
 def _box_cox(node: Node) -> Node:
@@ -45,8 +57,7 @@ def _box_cox(node: Node) -> Node:
 
 
 def _whole(utilities: Sequence[Node]) -> list[Node]:
-    """Each is worked out once, and not term by term in every sum that it enters."""
-    return [node if node.is_data else Node('whole', (node,)) for node in utilities]
+    return [node if node.is_data else Node(Op.WHOLE, (node,)) for node in utilities]
 
 
 def _chosen(node: Node) -> list[Node]:
@@ -54,8 +65,8 @@ def _chosen(node: Node) -> list[Node]:
     choice = node.args[0]
     return [
         when(available, constant(choice.payload == code))
-        if choice.op == 'constant'
-        else when(available, _apply('==', choice, code))
+        if choice.op == Op.CONSTANT
+        else when(available, _apply(Op.EQUAL, choice, code))
         for code, available in zip(node.payload.keys, graph.availabilities(node), strict=True)
     ]
 
@@ -69,7 +80,7 @@ def _if_possible(chosen: Sequence[Node], log_probability: Node) -> Node:
     return (
         log_probability
         if possible is ONE
-        else _apply('where', possible, log_probability, _IMPOSSIBLE)
+        else _apply(Op.WHERE, possible, log_probability, _IMPOSSIBLE)
     )
 
 
@@ -90,7 +101,7 @@ def _mev(node: Node) -> Node:
         mu = scale if nest.parameter is None else node.args[nest.parameter]
         ratio = ONE if mu is scale else graph.divide(mu, scale)
         alphas = {j: ONE if at is None else node.args[at] for j, at in nest.members}
-        shares = {j: ONE if x is ONE else _apply('power', x, ratio) for j, x in alphas.items()}
+        shares = {j: ONE if x is ONE else _apply(Op.POWER, x, ratio) for j, x in alphas.items()}
 
         def log_odds(weights: Mapping[int, Node]) -> tuple[Node, Node]:
             logsum = log_sum_exp([*weights.values()], [multiply(mu, utilities[j]) for j in weights])
@@ -100,16 +111,16 @@ def _mev(node: Node) -> Node:
         weights = {j: when(offered[j], share) for j, share in shares.items()}
         allocation = add(*(when(chosen[j], share) for j, share in shares.items()))
         free = [j for j, alpha in alphas.items() if alpha.parameters]
-        if not free or any(offered[j] is ONE and alphas[j].op == 'constant' for j in alphas):
+        if not free or any(offered[j] is ONE and alphas[j].op == Op.CONSTANT for j in alphas):
             odds, inclusive = log_odds(weights)
             yield allocation, odds, ONE, inclusive
             return
         # A nest whose available members all have the allocation α is α times that with α = 1.
         # At α = 0 it has no logarithm, and a term of 0 carries its slope.
         total, count = add(*weights.values()), add(*(offered[j] for j in free))
-        is_empty, has_none = _apply('==', total, 0), _apply('==', count, 0)
+        is_empty, has_none = _apply(Op.EQUAL, total, 0), _apply(Op.EQUAL, count, 0)
         odds, inclusive = log_odds(weights | {free[0]: add(weights[free[0]], is_empty)})
-        yield when(total, allocation), odds, _apply('!=', total, 0), inclusive
+        yield when(total, allocation), odds, _apply(Op.NOT_EQUAL, total, 0), inclusive
         odds, inclusive = log_odds(
             {j: add(offered[j], has_none) if free[1:] else ONE for j in free}
         )
@@ -137,21 +148,21 @@ def _ordered(node: Node) -> Node:
     categories, neutral = formula.keys[: len(cuts) + 1], formula.keys[len(cuts) + 1 :]
 
     def cdf(codes: Sequence[float]) -> Node:
-        tests = (_apply('==', answer, code) for code in codes)
+        tests = (_apply(Op.EQUAL, answer, code) for code in codes)
         distance = subtract(add(*map(when, tests, cuts)), index)
         return when(_is_one_of(answer, codes), _apply(formula.cdf, distance))
 
-    upper = add(cdf(categories[:-1]), _apply('==', answer, categories[-1]))
+    upper = add(cdf(categories[:-1]), _apply(Op.EQUAL, answer, categories[-1]))
     least = formula.least_probability
     probability = _clip(subtract(upper, cdf(categories[1:])), least, 1 - least)
     return (
-        _apply('where', _is_one_of(answer, neutral), ONE, probability) if neutral else probability
+        _apply(Op.WHERE, _is_one_of(answer, neutral), ONE, probability) if neutral else probability
     )
 
 
 def _safe_log(x: Node) -> Node:
     tangent = add(multiply(x, constant(1 / _EPSILON)), constant(math.log(_EPSILON) - 1))
-    return _apply('where', _apply('<', x, _EPSILON), tangent, graph.log(x))
+    return _apply(Op.WHERE, _apply(Op.LESS, x, _EPSILON), tangent, graph.log(x))
 
 
 def _safe_exponent(x: Node) -> Node:
@@ -159,52 +170,52 @@ def _safe_exponent(x: Node) -> Node:
 
 
 def _safe_power(base: Node, power: Node) -> Node:
-    positive = graph.exp(multiply(power, graph.log(_apply('maximum', base, _EPSILON))))
-    return when(base, _apply('where', _apply('<', base, 0), math.nan, positive))
+    positive = graph.exp(multiply(power, graph.log(_apply(Op.MAXIMUM, base, _EPSILON))))
+    return when(base, _apply(Op.WHERE, _apply(Op.LESS, base, 0), math.nan, positive))
 
 
 def _safe_power_constant(base: Node, power: Node) -> Node:
     if power.payload != round(power.payload):
         return _safe_power(base, power)
     square = multiply(base, base)
-    size = _apply('power', add(square, constant(_EPSILON)), power.payload / 2)
-    sign = _apply('sign', base) if power.payload % 2 else ONE
-    return when(_apply('>', square, _EPSILON**2 * (power.payload > 0)), multiply(sign, size))
+    size = _apply(Op.POWER, add(square, constant(_EPSILON)), power.payload / 2)
+    sign = _apply(Op.SIGN, base) if power.payload % 2 else ONE
+    return when(_apply(Op.GREATER, square, _EPSILON**2 * (power.payload > 0)), multiply(sign, size))
 
 
-_IN_SAFE_MODE: dict[str, Callable[..., Node]] = {
-    'divide': lambda a, b: graph.divide(multiply(a, b), add(multiply(b, b), constant(_EPSILON))),
-    'exp': lambda x: graph.exp(_safe_exponent(x)),
-    'expm1': lambda x: _apply('expm1', _safe_exponent(x)),
-    'log': _safe_log,
-    'logzero': lambda x: when(x, _safe_log(x)),
-    'power': _safe_power,
-    'power_constant': _safe_power_constant,
+_IN_SAFE_MODE: dict[Op, Callable[..., Node]] = {
+    Op.DIVIDE: lambda a, b: graph.divide(multiply(a, b), add(multiply(b, b), constant(_EPSILON))),
+    Op.EXP: lambda x: graph.exp(_safe_exponent(x)),
+    Op.EXPM1: lambda x: _apply(Op.EXPM1, _safe_exponent(x)),
+    Op.LOG: _safe_log,
+    Op.LOGZERO: lambda x: when(x, _safe_log(x)),
+    Op.POWER: _safe_power,
+    Op.POWER_CONSTANT: _safe_power_constant,
 }
 ALTERED_BY_SAFE_MODE = frozenset(_IN_SAFE_MODE)
 
 
 def _scaled_sum(node: Node) -> Node:
-    count, peak = len(node.args) // 2, Node('peak', node.args)
+    count, peak = len(node.args) // 2, Node(Op.PEAK, node.args)
     return add(
         *(
-            when(weight, multiply(weight, _apply('exp_below', exponent, peak)))
+            when(weight, multiply(weight, _apply(Op.EXP_BELOW, exponent, peak)))
             if node.is_data
-            else multiply(weight, _apply('exp_below', exponent, peak))
+            else multiply(weight, _apply(Op.EXP_BELOW, exponent, peak))
             for weight, exponent in zip(node.args[:count], node.args[count:], strict=True)
         )
     )
 
 
-_FORMULAS: dict[str, Callable[[Node], Node]] = {
-    'boxcox': _box_cox,
-    'expm1': lambda node: multiply(node.args[0], _relative_exp(node.args[0])),
-    'logzero': lambda node: when(node.args[0], graph.log(node.args[0])),
-    'power_constant': lambda node: Node('power', node.args),
-    'logit': _logit,
-    'mev': _mev,
-    'ordered': _ordered,
-    'scaled_sum': _scaled_sum,
+_FORMULAS: dict[Op, Callable[[Node], Node]] = {
+    Op.BOXCOX: _box_cox,
+    Op.EXPM1: lambda node: multiply(node.args[0], _relative_exp(node.args[0])),
+    Op.LOGZERO: lambda node: when(node.args[0], graph.log(node.args[0])),
+    Op.POWER_CONSTANT: lambda node: Node(Op.POWER, node.args),
+    Op.LOGIT: _logit,
+    Op.MEV: _mev,
+    Op.ORDERED: _ordered,
+    Op.SCALED_SUM: _scaled_sum,
 }
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from biogeme_star import graph
-from biogeme_star.graph import Node
+from biogeme_star.graph import Node, Op
 from biogeme_star.graph.symmetry import class_sums, latent_classes, observes
 
 # A product of these is one of probabilities, and its logarithm is a sum.
-_PROBABILITIES = graph.CHOICE_MODELS | {'ordered', 'normal_cdf', 'panel_sum'}
+_PROBABILITIES = graph.CHOICE_MODELS | {Op.ORDERED, Op.NORMAL_CDF, Op.PANEL_SUM}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def share_parameters(root: Node) -> set[str]:
         part
         for node in class_sums(root)
         for term in node.args
-        for part in (term.args if term.op == 'product' else (term,))
+        for part in (term.args if term.op == Op.PRODUCT else (term,))
     ]
     names = [
         {n for part in parts if observes(part) == own for n in part.parameters} for own in (0, 1)
@@ -48,21 +48,21 @@ def _is_crossed(node: Node) -> bool:
     return len(members) > len(set(members))
 
 
-def products(root: Node) -> list[list[Node]]:
+def parameter_products(root: Node) -> list[list[Node]]:
     """For each product or quotient of parameters, its factors that hold some."""
     factors = (
         [arg for arg in node.args if arg.parameters and arg.kinds.isdisjoint(_PROBABILITIES)]
-        for node in graph.find([root], 'product', 'divide')
+        for node in graph.find([root], Op.PRODUCT, Op.DIVIDE)
     )
     return [parts for parts in factors if len(parts) > 1]
 
 
 def landscape(root: Node) -> Landscape:
-    factors = [part for parts in products(root) for part in parts]
+    factors = [part for parts in parameter_products(root) for part in parts]
     return Landscape(
         mixtures=latent_classes(root),
         shares=share_parameters(root),
-        factors={part.payload for part in factors if part.op == 'parameter'},
+        factors={part.payload for part in factors if part.op == Op.PARAMETER},
         has_products=bool(factors),
-        has_crossed_nests=any(map(_is_crossed, graph.find([root], 'mev'))),
+        has_crossed_nests=any(map(_is_crossed, graph.find([root], Op.MEV))),
     )

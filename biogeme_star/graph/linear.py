@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from biogeme_star import graph
-from biogeme_star.graph import ONE, ZERO, Node
+from biogeme_star.graph import ONE, ZERO, Node, Op
 
 #: Data coefficients by factor. A factor is a parameter, ``ONE``, or whatever is not linear.
 Form = Mapping[Node, Node]
 
-_ALWAYS_FINITE = frozenset({'parameter', 'draw', 'random_variable', 'product', 'constant'})
+_ALWAYS_FINITE = frozenset({Op.PARAMETER, Op.DRAW, Op.RANDOM_VARIABLE, Op.PRODUCT, Op.CONSTANT})
 
 
 def _total(terms: Iterable[tuple[Node, Node]]) -> Form:
@@ -23,12 +23,12 @@ def _total(terms: Iterable[tuple[Node, Node]]) -> Form:
 
 
 def is_affine(form: Form) -> bool:
-    return all(factor is ONE or factor.op == 'parameter' for factor in form)
+    return all(factor is ONE or factor.op == Op.PARAMETER for factor in form)
 
 
 def coefficients(form: Form) -> dict[str, Node]:
     """The coefficients of the parameters that are factors of their own, by name."""
-    return {factor.payload: data for factor, data in form.items() if factor.op == 'parameter'}
+    return {factor.payload: data for factor, data in form.items() if factor.op == Op.PARAMETER}
 
 
 class LinearForms(dict[Node, Form]):
@@ -41,9 +41,9 @@ class LinearForms(dict[Node, Form]):
     def _form(self, node: Node) -> Form:
         if node.is_data:
             return {} if node is ZERO else {ONE: node}
-        if node.op == 'sum':
+        if node.op == Op.SUM:
             return _total(term for arg in node.args for term in self[arg].items())
-        if node.op == 'product':
+        if node.op == Op.PRODUCT:
             data = graph.multiply(*(arg for arg in node.args if arg.is_data))
             others = [arg for arg in node.args if not arg.is_data]
             if len(others) > 1:
@@ -52,7 +52,7 @@ class LinearForms(dict[Node, Form]):
                 factor: data if inner is ONE else graph.multiply(inner, data)
                 for factor, inner in self[others[0]].items()
             }
-        if node.op in ('when', 'select') and node.args[0].is_data:
+        if node.op in (Op.WHEN, Op.SELECT) and node.args[0].is_data:
             form = _total(
                 (factor, graph.when(condition, coefficient))
                 for condition, term in graph.branches(node)
@@ -65,7 +65,7 @@ class LinearForms(dict[Node, Form]):
 
 
 def _factors(node: Node) -> list[Node]:
-    return list(node.args) if node.op == 'product' and not node.is_data else [node]
+    return list(node.args) if node.op == Op.PRODUCT and not node.is_data else [node]
 
 
 def _differences(choice: Node, codes: Sequence[float], utilities: Sequence[Node]) -> list[Node]:
@@ -85,7 +85,7 @@ def _differences(choice: Node, codes: Sequence[float], utilities: Sequence[Node]
             by_alternative = [form[factor] for form in forms]
             if len(set(by_alternative)) == 1:
                 shifts[factor] = ZERO
-            elif any('column' in coefficient.kinds for coefficient in by_alternative):
+            elif any(Op.COLUMN in coefficient.kinds for coefficient in by_alternative):
                 shifts[factor] = graph.negate(graph.select(choice, codes, by_alternative))
     if not shifts:
         return list(utilities)
@@ -93,7 +93,7 @@ def _differences(choice: Node, codes: Sequence[float], utilities: Sequence[Node]
     def term(factor: Node, coefficient: Node) -> Node:
         if factor in shifts:
             shift = shifts[factor]
-            coefficient = ZERO if shift is ZERO else Node('sum', (coefficient, shift))
+            coefficient = ZERO if shift is ZERO else Node(Op.SUM, (coefficient, shift))
         return graph.multiply(factor, coefficient)
 
     return [graph.add(*(term(*item) for item in form.items())) for form in forms]

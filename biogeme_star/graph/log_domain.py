@@ -11,20 +11,17 @@ that of the terms that are not 0 or, if all are 0, of them all.
 """
 
 from collections.abc import Sequence
-from sys import float_info
 from typing import NamedTuple
 
 from biogeme_star import graph
-from biogeme_star.graph import ONE, ZERO, Node
+from biogeme_star.graph import ONE, ZERO, Node, Op
 
-#: The peak of no terms at all. It is finite, so that their sum still comes out as 0.
-LOWEST_PEAK = -float_info.max / 2
-_PROBABILITIES = graph.CHOICE_MODELS | graph.INTEGRALS | {'panel_sum', 'ordered'}
+_PROBABILITIES = graph.CHOICE_MODELS | graph.INTEGRALS | {Op.PANEL_SUM, Op.ORDERED}
 # The Hessian of a product has a term for each pair of factors, and that of their logs does not.
 _MOST_MANTISSA_FACTORS = 2
 # This many factors of 1e-16, the least that a difference of probabilities is, cannot underflow.
 _MOST_UNSCALED_FACTORS = 16
-_DISTRIBUTIONS = _PROBABILITIES | {'exp', 'normal_cdf'}
+_DISTRIBUTIONS = _PROBABILITIES | {Op.EXP, Op.NORMAL_CDF}
 
 
 class _Scaled(NamedTuple):
@@ -42,7 +39,7 @@ def _sum(mantissas: Sequence[Node], exponents: Sequence[Node]) -> _Scaled:
         mantissa, exponent = terms[0] if terms else (ZERO, ZERO)
         return _Scaled(mantissa, graph.when(mantissa, exponent) if mantissa.is_data else exponent)
     arguments = tuple(part for parts in zip(*terms, strict=True) for part in parts)
-    return _Scaled(Node('scaled_sum', arguments), Node('peak', arguments))
+    return _Scaled(Node(Op.SCALED_SUM, arguments), Node(Op.PEAK, arguments))
 
 
 def log_sum_exp(weights: Sequence[Node], exponents: Sequence[Node]) -> Node:
@@ -53,7 +50,7 @@ def log_sum_exp(weights: Sequence[Node], exponents: Sequence[Node]) -> Node:
 def _by_branch(node: Node, parts: Sequence[_Scaled]) -> _Scaled:
     mantissas, exponents = zip(*parts, strict=True)
     key = node.args[0]
-    if node.op == 'when':
+    if node.op == Op.WHEN:
         return _Scaled(graph.when(key, mantissas[0]), graph.when(key, exponents[0]))
     codes = node.payload.keys
     return _Scaled(graph.select(key, codes, mantissas), graph.select(key, codes, exponents))
@@ -62,25 +59,25 @@ def _by_branch(node: Node, parts: Sequence[_Scaled]) -> _Scaled:
 def _in_logs(factor: Node) -> _Scaled:
     if not factor.parameters:
         return _Scaled(factor)
-    if factor.op == 'ordered':
+    if factor.op == Op.ORDERED:
         return _Scaled(ONE, graph.log(factor))
-    if factor.op in ('when', 'select') and sum(bool(arg.parameters) for arg in factor.args) == 1:
+    if factor.op in (Op.WHEN, Op.SELECT) and sum(bool(arg.parameters) for arg in factor.args) == 1:
         return _by_branch(factor, [_in_logs(term) for term in factor.args[1:]])
-    return _Scaled(Node('sign', (factor,)), Node('log_abs', (factor,)))
+    return _Scaled(Node(Op.SIGN, (factor,)), Node(Op.LOG_ABS, (factor,)))
 
 
 def _may_vanish(factor: Node) -> bool:
     """Whether a factor can be 0 with a slope that is not, as a share is on its bound."""
-    if not factor.parameters or factor.op in ('exp', 'ordered', 'normal_cdf', 'sign'):
+    if not factor.parameters or factor.op in (Op.EXP, Op.ORDERED, Op.NORMAL_CDF, Op.SIGN):
         return False
-    if factor.op in ('divide', 'scaled_mean'):
+    if factor.op in (Op.DIVIDE, Op.SCALED_MEAN):
         return _may_vanish(factor.args[0])
-    return factor.op not in ('product', 'when', 'select') or any(map(_may_vanish, factor.args))
+    return factor.op not in (Op.PRODUCT, Op.WHEN, Op.SELECT) or any(map(_may_vanish, factor.args))
 
 
 def _of_size_one(factor: Node) -> _Scaled:
     """The factor's size moves to the exponent, and its derivatives stay in the mantissa."""
-    size = graph.when(factor, Node('peak', (ONE, Node('log_abs', (factor,)))))
+    size = graph.when(factor, Node(Op.PEAK, (ONE, Node(Op.LOG_ABS, (factor,)))))
     return _Scaled(graph.multiply(factor, graph.exp(graph.negate(size))), size)
 
 
@@ -108,16 +105,16 @@ def _trajectory(log_row: Node) -> _Scaled:
 
     For the zeros z of one row the product is Σz, and of two it is ((Σz)² - Σz²) / 2.
     """
-    terms = log_row.args if log_row.op == 'sum' else (log_row,)
-    logs = [t for t in terms if t.op == 'log' and t.payload is None and _may_vanish(t.args[0])]
+    terms = log_row.args if log_row.op == Op.SUM else (log_row,)
+    logs = [t for t in terms if t.op == Op.LOG and t.payload is None and _may_vanish(t.args[0])]
     if not logs:
-        return _Scaled(ONE, Node('panel_sum', (log_row,)))
+        return _Scaled(ONE, Node(Op.PANEL_SUM, (log_row,)))
     factor = graph.multiply(*(term.args[0] for term in logs))
-    is_zero = Node('==', (factor, ZERO))
+    is_zero = Node(Op.EQUAL, (factor, ZERO))
     zero = graph.when(is_zero, factor)
     rest = graph.add(graph.when(factor, graph.log(factor)), *(t for t in terms if t not in logs))
     count, total, squares, exponent = (
-        Node('panel_sum', (term,)) for term in (is_zero, zero, graph.multiply(zero, zero), rest)
+        Node(Op.PANEL_SUM, (term,)) for term in (is_zero, zero, graph.multiply(zero, zero), rest)
     )
     pair = graph.multiply(
         graph.constant(0.5), graph.subtract(graph.multiply(total, total), squares)
@@ -137,13 +134,13 @@ class _ScaledForms(dict[Node, _Scaled]):
         return scaled
 
     def _scaled(self, node: Node) -> _Scaled:
-        if node.op == 'exp':
-            if self._are_terms and node.args[0].op == 'panel_sum':
+        if node.op == Op.EXP:
+            if self._are_terms and node.args[0].op == Op.PANEL_SUM:
                 return _trajectory(node.args[0].args[0])
             return _Scaled(ONE, node.args[0])
-        if node.op == 'product':
+        if node.op == Op.PRODUCT:
             return _product([self[arg] for arg in node.args], self._are_terms)
-        if node.op == 'divide':
+        if node.op == Op.DIVIDE:
             above, below = (self[arg] for arg in node.args)
             reciprocal = graph.divide(ONE, below.mantissa, node.payload)
             if node.payload is None or below.exponent is ZERO:
@@ -151,33 +148,33 @@ class _ScaledForms(dict[Node, _Scaled]):
                 return _product(factors, self._are_terms)
         elif node.op in graph.INTEGRALS and (inner := self[node.args[0]]).exponent is not ZERO:
             pair = tuple(inner)
-            mean, peak = (Node(op, pair, node.payload) for op in ('scaled_mean', 'draw_peak'))
+            mean, peak = (Node(op, pair, node.payload) for op in (Op.SCALED_MEAN, Op.DRAW_PEAK))
             return _Scaled(mean, peak)
-        elif node.op in ('sum', 'when', 'select'):
-            forms, first = (self._terms, 0) if node.op == 'sum' else (self, 1)
+        elif node.op in (Op.SUM, Op.WHEN, Op.SELECT):
+            forms, first = (self._terms, 0) if node.op == Op.SUM else (self, 1)
             parts = [forms[arg] for arg in node.args[first:]]
             if any(part.exponent is not ZERO for part in parts):
                 mantissas, exponents = zip(*parts, strict=True)
-                return _sum(mantissas, exponents) if node.op == 'sum' else _by_branch(node, parts)
+                return _sum(mantissas, exponents) if node.op == Op.SUM else _by_branch(node, parts)
         return _Scaled(node)
 
 
 def _is_sum_of_exponentials(node: Node) -> bool:
     """A log-sum written by hand."""
-    if node.op == 'when':
+    if node.op == Op.WHEN:
         return _is_sum_of_exponentials(node.args[1])
-    if node.op == 'product':
+    if node.op == Op.PRODUCT:
         others = [arg for arg in node.args if not arg.is_data]
         return len(others) == 1 and _is_sum_of_exponentials(others[0])
-    if node.op == 'sum':
+    if node.op == Op.SUM:
         return all(map(_is_sum_of_exponentials, node.args))
-    return node.op == 'exp' and node.payload is None
+    return node.op == Op.EXP and node.payload is None
 
 
 def in_log_domain(root: Node) -> Node:
     """``root`` with every logarithm of probabilities in a form that cannot underflow."""
     forms = _ScaledForms()
-    per_row = {node.args[0] for node in graph.find([root], 'panel_sum')}
+    per_row = {node.args[0] for node in graph.find([root], Op.PANEL_SUM)}
 
     def change(node: Node) -> Node:
         (inner,) = node.args
@@ -190,7 +187,7 @@ def in_log_domain(root: Node) -> Node:
         # An integral is exact in safe mode too, whatever its integrand.
         return graph.log(inner) if inner.op in graph.INTEGRALS else node
 
-    return graph.transform(root, ['log'], change)
+    return graph.transform(root, [Op.LOG], change)
 
 
 def with_scaled_ratios(root: Node) -> Node:
@@ -198,10 +195,10 @@ def with_scaled_ratios(root: Node) -> Node:
     forms = _ScaledForms()
 
     def change(node: Node) -> Node:
-        if not all('panel_sum' in arg.kinds for arg in node.args):
+        if not all(Op.PANEL_SUM in arg.kinds for arg in node.args):
             return node
         above, below = (forms[arg] for arg in node.args)
         scale = graph.exp(graph.subtract(above.exponent, below.exponent))
         return graph.multiply(graph.divide(above.mantissa, below.mantissa), scale)
 
-    return graph.transform(root, ['divide'], change)
+    return graph.transform(root, [Op.DIVIDE], change)

@@ -15,19 +15,9 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-COMPARISONS = frozenset({'==', '!=', '<', '<=', '>', '>='})
-#: Operations whose value is 0 or 1.
-CONDITIONS = COMPARISONS | {'and', 'or', 'belongs'}
-# Arguments: the choice, the utilities, the availabilities, then anything else.
-CHOICE_MODELS = frozenset({'logit', 'mev'})
-# The first argument must take one of the values in ``payload.keys``.
-KEYED = CHOICE_MODELS | {'select', 'ordered'}
-RANDOM = frozenset({'draw', 'random_variable'})
-INTEGRALS = frozenset({'monte_carlo', 'integrate'})
-#: With the two forms that the log domain gives an integral.
-OVER_DRAWS = INTEGRALS | {'scaled_mean', 'draw_peak'}
-# A 'shift' is a 0 that is added to a leaf, so that 'derive' can differentiate for it.
-_NOT_DATA = RANDOM | OVER_DRAWS | {'parameter', 'panel_sum', 'derive', 'shift', 'outputs'}
+from biogeme_star.graph.operations import KEYED, NOT_DATA, RANDOM, Op
+from biogeme_star.traversal import depth_first
+
 #: The payload of an operation in the form that Biogeme's ``numerically_safe`` gives it.
 SAFE = 'safe'
 
@@ -56,12 +46,12 @@ class Formula:
     #: The position of the scale of an 'mev' node, if it has one.
     scale: int | None = None
     #: For 'ordered': the operation that gives the CDF, and Biogeme's settings.
-    cdf: str = ''
+    cdf: Op = Op.LOGISTIC
     enforce_order: bool = False
     least_probability: float = 0.0
 
 
-def _union(sets: Iterable[frozenset[str]], total: frozenset[str]) -> frozenset[str]:
+def _union(sets: Iterable[frozenset[Any]], total: frozenset[Any]) -> frozenset[Any]:
     for part in sets:
         if not part <= total:
             total = part if total <= part else total | part
@@ -72,27 +62,28 @@ class Node:
     """An operation ``op`` on ``args``; ``payload`` is a leaf's name, a value or a Formula."""
 
     __slots__ = ('__weakref__', 'args', 'is_data', 'kinds', 'op', 'parameters', 'payload')
-    op: str
+    op: Op
     args: tuple[Node, ...]
     payload: Any
     #: The operations that occur in this node or below it.
-    kinds: frozenset[str]
+    kinds: frozenset[Op]
     #: The names of the free parameters that occur below it.
     parameters: frozenset[str]
     #: Whether one row of the table is all it takes to evaluate the node.
     is_data: bool
 
-    def __new__(cls, op: str, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
+    def __new__(cls, op: Op, args: tuple[Node, ...] = (), payload: Any = None) -> Node:
         key = (op, args, payload)
         node = _interned.get(key)
         if node is not None:
             return node
+        assert op.arity in (None, len(args)), op
         node = super().__new__(cls)
         node.op, node.args, node.payload = key
         node.kinds = _union([arg.kinds for arg in args], frozenset([op]))
-        own = frozenset([payload] if op == 'parameter' else [])
+        own = frozenset([payload] if op == Op.PARAMETER else [])
         node.parameters = _union([arg.parameters for arg in args], own)
-        node.is_data = node.kinds.isdisjoint(_NOT_DATA)
+        node.is_data = node.kinds.isdisjoint(NOT_DATA)
         with _interning:
             return _interned.setdefault(key, node)
 
@@ -105,31 +96,30 @@ class Node:
 
 
 def constant(value: float) -> Node:
-    return Node('constant', payload=float(value))
+    return Node(Op.CONSTANT, payload=float(value))
 
 
 def column(name: str) -> Node:
-    return Node('column', payload=name)
+    return Node(Op.COLUMN, payload=name)
 
 
 def parameter(name: str) -> Node:
-    return Node('parameter', payload=name)
+    return Node(Op.PARAMETER, payload=name)
 
 
 def outputs(formulas: Iterable[Node]) -> Node:
-    """Several formulas as one root."""
-    return Node('outputs', tuple(formulas))
+    return Node(Op.OUTPUTS, tuple(formulas))
 
 
 ZERO, ONE, MINUS_ONE = constant(0), constant(1), constant(-1)
 
 
-def _chain(op: str, operands: Sequence[Node], neutral: Node) -> Node:
+def _chain(op: Op, operands: Sequence[Node], neutral: Node) -> Node:
     """A sum or a product, which is evaluated from left to right."""
-    fold: Callable[[list[float]], float] = sum if op == 'sum' else math.prod
+    fold: Callable[[list[float]], float] = sum if op == Op.SUM else math.prod
     kept = [node for node in operands if node is not neutral]
     if all(node.is_data for node in kept):
-        while len(kept) > 1 and kept[0].op == kept[1].op == 'constant':
+        while len(kept) > 1 and kept[0].op == kept[1].op == Op.CONSTANT:
             kept[:2] = [constant(fold([kept[0].payload, kept[1].payload]))]
         if len(kept) > 1 and kept[0].op == op:
             kept[:1] = kept[0].args
@@ -139,8 +129,8 @@ def _chain(op: str, operands: Sequence[Node], neutral: Node) -> Node:
             for node in kept
             for part in (node.args if node.op == op and not node.is_data else (node,))
         ]
-        numbers = [node.payload for node in flat if node.op == 'constant']
-        kept = [node for node in flat if node.op != 'constant']
+        numbers = [node.payload for node in flat if node.op == Op.CONSTANT]
+        kept = [node for node in flat if node.op != Op.CONSTANT]
         if numbers and fold(numbers) != neutral.payload:
             kept.append(constant(fold(numbers)))
     if len(kept) > 1:
@@ -149,11 +139,11 @@ def _chain(op: str, operands: Sequence[Node], neutral: Node) -> Node:
 
 
 def add(*terms: Node) -> Node:
-    return _chain('sum', terms, ZERO)
+    return _chain(Op.SUM, terms, ZERO)
 
 
 def multiply(*factors: Node) -> Node:
-    return ZERO if ZERO in factors else _chain('product', factors, ONE)
+    return ZERO if ZERO in factors else _chain(Op.PRODUCT, factors, ONE)
 
 
 def negate(node: Node) -> Node:
@@ -169,49 +159,49 @@ def divide(numerator: Node, denominator: Node, mode: str | None = None) -> Node:
     if numerator is ZERO or denominator is ONE:
         return numerator
     if numerator.is_data or not denominator.is_data:
-        return Node('divide', (numerator, denominator), mode)
-    factors = numerator.args if numerator.op == 'product' else (numerator,)
+        return Node(Op.DIVIDE, (numerator, denominator), mode)
+    factors = numerator.args if numerator.op == Op.PRODUCT else (numerator,)
     data = multiply(*(factor for factor in factors if factor.is_data))
     others = [factor for factor in factors if not factor.is_data]
     return multiply(*others, divide(data, denominator, mode))
 
 
 def exp(node: Node, mode: str | None = None) -> Node:
-    return ONE if node is ZERO else Node('exp', (node,), mode)
+    return ONE if node is ZERO else Node(Op.EXP, (node,), mode)
 
 
 def log(node: Node, mode: str | None = None) -> Node:
     """The logarithm. It undoes ``exp`` so that a tiny probability cannot underflow."""
     if node is ONE:
         return ZERO
-    if node.op == 'exp' and (not node.is_data or node.args[0].op in KEYED):
+    if node.op == Op.EXP and (not node.is_data or node.args[0].op in KEYED):
         return node.args[0]
-    return Node('log', (node,), mode)
+    return Node(Op.LOG, (node,), mode)
 
 
 def when(condition: Node, term: Node) -> Node:
     """``term`` where ``condition`` is not 0, and 0 elsewhere, whatever ``term`` is there."""
     if condition is ZERO or term is ZERO:
         return ZERO
-    return term if condition.op == 'constant' else Node('when', (condition, term))
+    return term if condition.op == Op.CONSTANT else Node(Op.WHEN, (condition, term))
 
 
 def select(key: Node, codes: Sequence[float], terms: Sequence[Node]) -> Node:
     """The term whose code is the whole part of ``key``, or 0 if none is."""
-    if key.op == 'constant' and key.payload in codes:
+    if key.op == Op.CONSTANT and key.payload in codes:
         return terms[codes.index(key.payload)]
     if all(term is ZERO for term in terms):
         return ZERO
-    return Node('select', (key, *terms), Formula(tuple(codes)))
+    return Node(Op.SELECT, (key, *terms), Formula(tuple(codes)))
 
 
 def branches(node: Node) -> list[tuple[Node, Node]]:
     """The condition and the term of each case of a ``when`` or a ``select``."""
-    if node.op == 'when':
+    if node.op == Op.WHEN:
         return [(node.args[0], node.args[1])]
-    key = Node('truncate', node.args[:1])
+    key = Node(Op.TRUNCATE, node.args[:1])
     return [
-        (Node('==', (key, constant(code))), term)
+        (Node(Op.EQUAL, (key, constant(code))), term)
         for code, term in zip(node.payload.keys, node.args[1:], strict=True)
     ]
 
@@ -235,24 +225,10 @@ def postorder(
     roots: Iterable[Node], descend: Callable[[Node], object] = lambda node: True
 ) -> list[Node]:
     """Each node once, after its arguments. Nodes that fail ``descend`` count as leaves."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            if node.args and descend(node):
-                stack.append((node, True))
-                stack += [(arg, False) for arg in reversed(node.args)]
-            else:
-                order.append(node)
-    return order
+    return depth_first(roots, lambda node: node.args if node.args and descend(node) else ())
 
 
-def find(roots: Iterable[Node], *ops: str) -> list[Node]:
+def find(roots: Iterable[Node], *ops: Op) -> list[Node]:
     """The nodes with one of these operations."""
     order = postorder(roots, lambda node: not node.kinds.isdisjoint(ops))
     return [node for node in order if node.op in ops]
@@ -261,7 +237,7 @@ def find(roots: Iterable[Node], *ops: str) -> list[Node]:
 def data_inputs(roots: Iterable[Node]) -> list[Node]:
     """The largest sub-expressions that depend on the table alone."""
     order = postorder(roots, lambda node: not node.is_data)
-    return [node for node in order if node.is_data and node.op != 'constant']
+    return [node for node in order if node.is_data and node.op != Op.CONSTANT]
 
 
 def rewrite(root: Node, replacements: Mapping[Node, Node]) -> Node:
@@ -282,7 +258,7 @@ def with_data_inputs(root: Node, replacements: Mapping[Node, Node]) -> Node:
     return done.get(root, root)
 
 
-def transform(root: Node, ops: Iterable[str], change: Callable[[Node], Node]) -> Node:
+def transform(root: Node, ops: Iterable[Op], change: Callable[[Node], Node]) -> Node:
     """``root`` with ``change`` applied to the nodes with these operations, innermost first."""
     ops = frozenset(ops)
     done: dict[Node, Node] = {}
@@ -291,19 +267,3 @@ def transform(root: Node, ops: Iterable[str], change: Callable[[Node], Node]) ->
             rebuilt = Node(node.op, tuple(done.get(arg, arg) for arg in node.args), node.payload)
             done[node] = change(rebuilt) if node.op in ops else rebuilt
     return done.get(root, root)
-
-
-_INFIX = {'sum': '+', 'product': '*', 'divide': '/', 'power': '**', 'power_constant': '**'}
-_INFIX |= {op: op for op in COMPARISONS}
-
-
-def describe(node: Node, depth: int = 4) -> str:
-    """A short rendering for error messages."""
-    if not node.args:
-        return f'{node.payload:g}' if node.op == 'constant' else str(node.payload)
-    if depth == 0:
-        return '...'
-    parts = [describe(arg, depth - 1) for arg in node.args[:4]] + ['...'] * (len(node.args) > 4)
-    if node.op in _INFIX:
-        return '(' + f' {_INFIX[node.op]} '.join(parts) + ')'
-    return f'{node.op}({", ".join(parts)})'

@@ -1,77 +1,13 @@
 """Evaluate data expressions with NumPy, operation by operation in the written order."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, ndtr
 
-from biogeme_star.graph import SAFE, Node, column, postorder
+from biogeme_star.graph import CONDITIONS, SAFE, Node, Op, column, postorder
 from biogeme_star.graph.formulas import spelt_out
-from biogeme_star.graph.log_domain import LOWEST_PEAK
-
-
-def _indicator(test: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *values: np.asarray(test(*values), dtype=np.float64)
-
-
-def product(*factors: Any) -> Any:
-    """0 where a factor is 0, even if another is undefined."""
-    result = reduce(operator.mul, factors)
-    if np.isnan(np.min(result)):
-        return np.where(reduce(np.logical_or, [x == 0 for x in factors]), 0.0, result)
-    return result
-
-
-def _peak(*values: Any) -> Any:
-    peak: Any = LOWEST_PEAK
-    for mantissa, exponent in zip(values, values[len(values) // 2 :], strict=False):
-        peak = np.where(mantissa != 0, np.maximum(exponent, peak), peak)
-    return peak
-
-
-_RULES: dict[str, Callable[..., Any]] = {
-    'sum': lambda *values: reduce(operator.add, values),
-    'product': product,
-    'whole': lambda x: x,
-    'divide': np.divide,
-    'exp': np.exp,
-    'expm1': np.expm1,
-    'exp_below': lambda x, peak: np.exp(x - peak),
-    'log': np.log,
-    'log_abs': lambda x: np.log(np.abs(x)),
-    'power': operator.pow,
-    'power_constant': operator.pow,
-    'sin': np.sin,
-    'cos': np.cos,
-    'normal_cdf': ndtr,
-    'logistic': expit,
-    'sign': np.sign,
-    'minimum': np.minimum,
-    'maximum': np.maximum,
-    'peak': _peak,
-    'truncate': np.trunc,
-    'when': lambda condition, term: np.where(condition != 0, term, 0.0),
-    'where': lambda condition, yes, no: np.where(condition != 0, yes, no),
-    '==': _indicator(np.equal),
-    '!=': _indicator(np.not_equal),
-    '<': _indicator(np.less),
-    '<=': _indicator(np.less_equal),
-    '>': _indicator(np.greater),
-    '>=': _indicator(np.greater_equal),
-    'and': _indicator(np.logical_and),
-    'or': _indicator(np.logical_or),
-}
-
-
-def _is_elementary(node: Node) -> bool:
-    """Whether NumPy has the operation as it stands."""
-    return node.op in ('constant', 'belongs', 'select') or (
-        node.op in _RULES and node.payload != SAFE
-    )
 
 
 def _select(codes: Sequence[float], key: Any, *terms: Any) -> Any:
@@ -84,17 +20,19 @@ def _select(codes: Sequence[float], key: Any, *terms: Any) -> Any:
 
 def rule_of(node: Node) -> Callable[..., Any]:
     """The function from the values of a node's arguments to its own."""
-    if node.op == 'constant':
+    if node.op == Op.CONSTANT:
         return lambda: np.float64(node.payload)
-    if node.op == 'belongs':
-        return _indicator(lambda values: np.isin(values, node.payload))
-    if node.op == 'select':
+    if node.op == Op.BELONGS:
+        return lambda values: np.asarray(np.isin(values, node.payload), dtype=np.float64)
+    if node.op == Op.SELECT:
         return lambda *values: _select(node.payload.keys, *values)
-    if _is_elementary(node):
-        return _RULES[node.op]
+    if (function := node.op.function) is not None and node.payload != SAFE:
+        if node.op in CONDITIONS:
+            return lambda *values: np.asarray(function(*values), dtype=np.float64)
+        return function
     # A formula would merge an argument that is a sum or a product into its own.
     operands = tuple(
-        arg if arg.op == 'constant' else column(f'operand {k}') for k, arg in enumerate(node.args)
+        arg if arg.op == Op.CONSTANT else column(f'operand {k}') for k, arg in enumerate(node.args)
     )
     simpler = spelt_out(Node(node.op, operands, node.payload))
     if simpler is None:
@@ -110,7 +48,7 @@ class Program:
         given = set(inputs)
         order = postorder(outputs, lambda node: node not in given)
         self.outputs = outputs
-        self.columns = [node for node in order if node.op == 'column' and node not in given]
+        self.columns = [node for node in order if node.op == Op.COLUMN and node not in given]
         last_use = {arg: node for node in order if node not in given for arg in node.args}
         positions = defaultdict(list)
         for position, node in enumerate(outputs):
@@ -118,7 +56,7 @@ class Program:
         self._steps = []
         for node in order:
             args = () if node in given else node.args
-            rule = rule_of(node) if args or node.op == 'constant' else None
+            rule = rule_of(node) if args or node.op == Op.CONSTANT else None
             spent = [arg for arg in {*args, node} if last_use.get(arg, node) is node]
             self._steps.append((node, rule, positions.get(node, []), spent))
 

@@ -7,7 +7,7 @@ for an unavailable alternative whose x is 0, where x × slope / share is NaN.
 from collections.abc import Container
 
 from biogeme_star import graph
-from biogeme_star.graph import Node
+from biogeme_star.graph import Node, Op
 
 
 def with_whole_quotients(root: Node, undefined: Container[Node]) -> Node:
@@ -17,11 +17,11 @@ def with_whole_quotients(root: Node, undefined: Container[Node]) -> Node:
     """
 
     def change(node: Node) -> Node:
-        has_slope = 'derive' in node.kinds
+        has_slope = Op.DERIVE in node.kinds
         ratios = [
             factor
             for factor in node.args
-            if factor.op == 'divide' and not factor.payload and (has_slope or factor in undefined)
+            if factor.op == Op.DIVIDE and not factor.payload and (has_slope or factor in undefined)
         ]
         if node.is_data or not ratios:
             return node
@@ -29,6 +29,6 @@ def with_whole_quotients(root: Node, undefined: Container[Node]) -> Node:
         masks = [f for f in others if f.op in graph.CONDITIONS or (f.is_data and not has_slope)]
         numerators, denominators = zip(*(ratio.args for ratio in ratios), strict=True)
         above = graph.multiply(*(f for f in others if f not in masks), *numerators)
-        return graph.multiply(*masks, Node('divide', (above, graph.multiply(*denominators))))
+        return graph.multiply(*masks, Node(Op.DIVIDE, (above, graph.multiply(*denominators))))
 
-    return graph.transform(root, ['product'], change)
+    return graph.transform(root, [Op.PRODUCT], change)

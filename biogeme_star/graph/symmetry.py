@@ -6,7 +6,7 @@ from functools import reduce
 from operator import xor
 
 from biogeme_star import graph
-from biogeme_star.graph import ZERO, Node
+from biogeme_star.graph import ZERO, Node, Op
 from biogeme_star.graph.linear import LinearForms
 
 
@@ -17,23 +17,23 @@ def _parities(root: Node, is_symmetric: Callable[[Node], bool]) -> tuple[list[No
     """
 
     def is_leaf(node: Node) -> bool:
-        return not node.parameters and (node.is_data or 'column' not in node.kinds)
+        return not node.parameters and (node.is_data or Op.COLUMN not in node.kinds)
 
     leaves: list[Node] = []
     even: set[int] = set()
     parity: dict[Node, int] = {}
     for node in graph.postorder([root], lambda node: not is_leaf(node)):
-        if node.op == 'parameter' or (is_leaf(node) and node.is_random and is_symmetric(node)):
+        if node.op == Op.PARAMETER or (is_leaf(node) and node.is_random and is_symmetric(node)):
             parity[node] = 1 << len(leaves)
             leaves.append(node)
             continue
         args = [] if is_leaf(node) else [parity[arg] for arg in node.args if arg is not ZERO]
-        if node.op in ('product', 'divide'):
+        if node.op in (Op.PRODUCT, Op.DIVIDE):
             parity[node] = reduce(xor, args, 0)
             continue
-        if node.op in ('when', 'select') and args:
+        if node.op in (Op.WHEN, Op.SELECT) and args:
             even.add(args.pop(0))
-        is_linear = node.op in ('sum', 'when', 'select')
+        is_linear = node.op in (Op.SUM, Op.WHEN, Op.SELECT)
         parity[node] = args[0] if is_linear and args else 0
         even.update(arg ^ parity[node] for arg in args)
     return leaves, even | {parity[root]}
@@ -53,14 +53,14 @@ def sign_symmetries(root: Node, is_symmetric: Callable[[Node], bool]) -> list[se
         names
         for group in groups
         if any(leaf.is_random for leaf in group)
-        and (names := {leaf.payload for leaf in group if leaf.op == 'parameter'})
+        and (names := {leaf.payload for leaf in group if leaf.op == Op.PARAMETER})
     ]
 
 
 def observes(node: Node) -> bool:
     """Whether the node holds the probability of something observed, as a class share does not."""
-    models = graph.find([node], 'ordered', *graph.CHOICE_MODELS)
-    return 'panel_sum' in node.kinds or any(model.args[0].op != 'constant' for model in models)
+    models = graph.find([node], Op.ORDERED, *graph.CHOICE_MODELS)
+    return Op.PANEL_SUM in node.kinds or any(model.args[0].op != Op.CONSTANT for model in models)
 
 
 def class_sums(root: Node) -> Iterator[Node]:
@@ -71,9 +71,9 @@ def class_sums(root: Node) -> Iterator[Node]:
         if item in seen or node.is_data or node.op in graph.CHOICE_MODELS:
             continue
         seen.add(item)
-        if node.op == 'sum' and is_likelihood and observes(node):
+        if node.op == Op.SUM and is_likelihood and observes(node):
             yield node
-        inside = {'log': True, 'exp': False}.get(node.op, is_likelihood)
+        inside = {Op.LOG: True, Op.EXP: False}.get(node.op, is_likelihood)
         stack += [(arg, inside) for arg in node.args]
 
 
@@ -85,11 +85,11 @@ def _own_parameters(kernel: Node, own: set[str]) -> dict[object, str]:
     for model in models:
         for code, utility in zip(model.payload.keys, graph.utilities(model), strict=True):
             for factor, data in forms[utility].items():
-                columns = frozenset(graph.find([data], 'column'))
-                leaves = graph.find([factor], 'parameter')
+                columns = frozenset(graph.find([data], Op.COLUMN))
+                leaves = graph.find([factor], Op.PARAMETER)
                 for rank, name in enumerate(leaf.payload for leaf in leaves):
                     places[name].append((code, columns, factor.kinds, rank))
-    names = [leaf.payload for leaf in graph.find([kernel], 'parameter') if leaf.payload in own]
+    names = [leaf.payload for leaf in graph.find([kernel], Op.PARAMETER) if leaf.payload in own]
     keys: dict[object, str] = {}
     seen = Counter[object]()
     for name in names:
@@ -104,7 +104,7 @@ def latent_classes(root: Node) -> list[list[dict[object, str]]]:
     mixtures = []
     for node in class_sums(root):
         kernels = [
-            graph.multiply(*filter(observes, term.args if term.op == 'product' else (term,)))
+            graph.multiply(*filter(observes, term.args if term.op == Op.PRODUCT else (term,)))
             for term in node.args
         ]
         counts = Counter(name for kernel in kernels for name in kernel.parameters)

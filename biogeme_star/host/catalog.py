@@ -13,26 +13,26 @@ from biogeme.exceptions import ValueOutOfRange
 from biogeme.results_processing import EstimationResults
 from biogeme.tools.unique_ids import ModelNames
 
-from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
 from biogeme_star.data.problem import Model
 from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, ModelError, StarError
-from biogeme_star.host.draws import KeptDraws, generate_draws
-from biogeme_star.host.estimate import diagnose_draws, finish, log_outcome, starting_point
-from biogeme_star.host.results import build_results, saved_results, without_derivatives
-from biogeme_star.host.saved_iterations import SavedIterations
-from biogeme_star.host.specification import (
+from biogeme_star.host.estimate import diagnose_draws, finish, log_outcome, starting_theta
+from biogeme_star.host.read.draws import KeptDraws, generate_draws
+from biogeme_star.host.read.specification import (
     checked_problem,
     cluster_column,
     read_model,
     read_options,
-    read_table,
 )
+from biogeme_star.host.read.weights import are_sampling_weights
 from biogeme_star.host.star_results import StarResults
-from biogeme_star.host.weights import are_sampling_weights
-from biogeme_star.studies.fit import Estimator, Fit, Options
-from biogeme_star.studies.jobs import run_jobs
+from biogeme_star.host.write.results import build_results, saved_results, without_derivatives
+from biogeme_star.host.write.saved_iterations import SavedIterations
+from biogeme_star.options import Method
+from biogeme_star.parallel.jobs import run_jobs
+from biogeme_star.solver.fit import Estimator, Fit, Options
+from biogeme_star.studies.optima import Optima
 from biogeme_star.studies.progress import progress_bar
 from biogeme_star.studies.resampling import uninterrupted
 from biogeme_star.studies.starts import best_fit
@@ -67,9 +67,10 @@ class _Common:
         return Estimator(replace(problem, draws=draws.values if draws else {}), self.options)
 
 
-def _fit_entry(common: _Common, job: tuple[Model, Floats]) -> Fit | StarError:
+def _fit_entry(common: _Common, job: tuple[Model, Floats]) -> tuple[Fit, Optima | None] | StarError:
     try:
-        return uninterrupted(best_fit(common.estimator(job[0]), job[1]))
+        fit, optima = best_fit(common.estimator(job[0]), job[1])
+        return uninterrupted(fit), optima
     except (DataError, ModelError) as error:
         return error
 
@@ -83,9 +84,12 @@ def log_refusal(name: str, error: Exception) -> None:
     logger.warning('STAR: the entry %s is left out. %s', name, error)
 
 
-def _common(biogeme: BIOGEME, algorithm: StarNewton, models: Sequence[Model]) -> _Common:
+def _common(biogeme: BIOGEME, algorithm: Method, models: Sequence[Model]) -> _Common:
     variables = dict.fromkeys(name for model in models for name in model.variables)
-    table, draws = read_table(biogeme.database, [*variables, *cluster_column(algorithm)]), {}
+    table, draws = (
+        Table.from_database(biogeme.database, [*variables, *cluster_column(algorithm)]),
+        {},
+    )
     for model in models:
         types = tuple(model.draw_types.items())
         if types and types not in draws:
@@ -121,36 +125,36 @@ class _Catalog:
             named.user_notes = biogeme.user_notes or configuration.get_html()
             try:
                 model = read_model(biogeme)
-                read_table(biogeme.database, model.variables)
+                Table.from_database(biogeme.database, model.variables)
                 self.entries[key] = _Entry(configuration, named, model)
             except (DataError, ModelError) as error:
                 self.refusals[key] = error
 
     def estimate(
-        self, algorithm: StarNewton, keys: Sequence[str], quick: bool, run_bootstrap: bool
+        self, algorithm: Method, keys: Sequence[str], quick: bool, run_bootstrap: bool
     ) -> Iterator[tuple[str, StarResults]]:
         entries = [self.entries[key] for key in keys]
         common = _common(self._biogeme, algorithm, [entry.model for entry in entries])
         files = [SavedIterations(entry.biogeme, entry.model.names) for entry in entries]
         jobs = [
-            (entry.model, starting_point(entry.model, file.read()))
+            (entry.model, starting_theta(entry.model, file.read()))
             for entry, file in zip(entries, files, strict=True)
         ]
-        for number, fit in _fitted(common, jobs):
-            if isinstance(fit, StarError):
-                self.refusals[keys[number]] = fit
+        for number, outcome in _fitted(common, jobs):
+            if isinstance(outcome, StarError):
+                self.refusals[keys[number]] = outcome
                 continue
-            named, model = entries[number].biogeme, entries[number].model
+            (fit, optima), named, model = outcome, entries[number].biogeme, entries[number].model
             named.star_draws = named.star_simulation_draws = common.draws_of(model)
-            files[number].write(fit.solution.point)
-            log_outcome(named.model_name, fit)
-            results = build_results(named, algorithm, model, common.table, fit)
+            files[number].write(fit.solution.theta)
+            log_outcome(named.model_name, fit, optima)
+            results = build_results(named, algorithm, model, common.table, fit, optima)
             if not quick:
                 finish(named, results, fit, common.estimator(model) if run_bootstrap else None)
                 self._diagnose_draws(entries[number], algorithm, results)
             yield keys[number], without_derivatives(results) if quick else results
 
-    def _diagnose_draws(self, entry: _Entry, algorithm: StarNewton, results: StarResults) -> None:
+    def _diagnose_draws(self, entry: _Entry, algorithm: Method, results: StarResults) -> None:
         selected = self.controller.get_configuration()
         self.controller.set_configuration(entry.configuration)
         diagnose_draws(entry.biogeme, algorithm, results)
@@ -159,7 +163,7 @@ class _Catalog:
 
 def estimate_catalog(
     biogeme: BIOGEME,
-    algorithm: StarNewton,
+    algorithm: Method,
     selected_configurations: set[Configuration] | None = None,
     quick_estimate: bool = False,
     run_bootstrap: bool = False,

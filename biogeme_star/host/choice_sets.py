@@ -16,16 +16,16 @@ from biogeme.sampling_of_alternatives.sampling_context import LOG_PROBA_COL, MEV
 from pandas.io.common import get_handle
 
 from biogeme_star import graph
-from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats, Integers
-from biogeme_star.data.cells import list_codes
+from biogeme_star.data.audit.cells import list_codes
 from biogeme_star.data.table import Table
+from biogeme_star.draws.alternatives import sample_strata, with_chosen_first
 from biogeme_star.errors import DataError
 from biogeme_star.graph.numeric import Program
-from biogeme_star.host.expressions import read_expression
-from biogeme_star.host.files import draft_of
-from biogeme_star.host.trees import walk
-from biogeme_star.sampling.alternatives import sample_strata, with_chosen_first
+from biogeme_star.host.read.expressions import read_expression
+from biogeme_star.host.read.trees import walk
+from biogeme_star.host.write.files import draft_of
+from biogeme_star.options import Method
 
 logger = logging.getLogger('biogeme.star')
 
@@ -155,7 +155,7 @@ def _recycled(generation: ChoiceSetsGeneration, path: Path) -> pd.DataFrame:
 
 
 def sample_and_merge(
-    algorithm: StarNewton, generation: ChoiceSetsGeneration, recycle: bool = False
+    algorithm: Method, generation: ChoiceSetsGeneration, recycle: bool = False
 ) -> Database:
     path, cells = Path(generation.biogeme_file_name).expanduser(), None
     if recycle and path.exists():

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from numbers import Real
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
@@ -15,66 +16,57 @@ from biogeme.expressions import Beta
 from biogeme.filenames import get_new_file_name
 from biogeme.results_processing import EstimationResults
 
-from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats
 from biogeme_star.data.problem import Model
 from biogeme_star.errors import OptionError
-from biogeme_star.host.reports import write_html, write_yaml
-from biogeme_star.host.results import (
-    as_star_results,
+from biogeme_star.host.read.specification import free_betas, prepare
+from biogeme_star.host.read.trees import walk
+from biogeme_star.host.star_results import StarResults, as_star_results
+from biogeme_star.host.write.reports import write_html, write_yaml
+from biogeme_star.host.write.results import (
     build_results,
     data_name,
-    was_interrupted,
+    saved_results,
     without_derivatives,
 )
-from biogeme_star.host.saved_iterations import SavedIterations
-from biogeme_star.host.specification import free_betas, prepare
-from biogeme_star.host.star_results import StarResults
-from biogeme_star.host.trees import walk
+from biogeme_star.host.write.saved_iterations import SavedIterations
+from biogeme_star.options import Method
+from biogeme_star.solver.fit import Estimator, Fit
 from biogeme_star.solver.records import Iteration, Status
-from biogeme_star.studies.fit import Estimator, Fit
+from biogeme_star.studies.optima import Optima
 from biogeme_star.studies.progress import iteration_reporter
 from biogeme_star.studies.resampling import bootstrap, uninterrupted
 from biogeme_star.studies.starts import best_fit
 
 logger = logging.getLogger('biogeme.star')
 
+_WARNINGS = {
+    'unidentified': 'the data does not identify these parameters, so their values mean nothing '
+    'and they have no standard errors',
+    'diverging': 'these parameters diverge. Bound them, fix them or remove them',
+    'without_scores': 'these parameters have no robust error, because their scores do not vary '
+    'among the persons, rows or clusters. One of those alone may determine them. Use the '
+    'Rao-Cramér errors',
+}
 
-def starting_point(model: Model, values: Mapping[str, float] | None) -> Floats:
+
+def starting_theta(model: Model, values: Mapping[str, float] | None) -> Floats:
     """The model's initial values, except where ``values`` has one."""
     values = values or {}
     if unknown := [name for name in values if name not in model.names]:
         logger.warning('STAR: these starting values match no free parameter: %s', unknown)
-    point = [values.get(name, own) for name, own in zip(model.names, model.initial, strict=True)]
-    for name, value in zip(model.names, point, strict=True):
+    theta = [values.get(name, own) for name, own in zip(model.names, model.initial, strict=True)]
+    for name, value in zip(model.names, theta, strict=True):
         if not isinstance(value, Real) or not math.isfinite(value):
             raise OptionError(f'The starting value of {name!r} must be a number, not {value!r}.')
-    return np.array(point, dtype=np.float64)
+    return np.array(theta, dtype=np.float64)
 
 
-def log_outcome(name: str, fit: Fit) -> None:
-    if fit.unidentified:
-        logger.warning(
-            'STAR, %s: the data does not identify these parameters, so their values mean '
-            'nothing and they have no standard errors: %s',
-            name,
-            ', '.join(fit.unidentified),
-        )
-    if fit.diverging:
-        logger.warning(
-            'STAR, %s: these parameters diverge. Bound them, fix them or remove them: %s',
-            name,
-            ', '.join(fit.diverging),
-        )
-    if fit.without_scores:
-        logger.warning(
-            'STAR, %s: these parameters have no robust error, because their scores do not vary '
-            'among the persons, rows or clusters. One of those alone may determine them. Use the '
-            'Rao-Cramér errors: %s',
-            name,
-            ', '.join(fit.without_scores),
-        )
-    if fit.optima and (highest := max(each.value for each in fit.optima.found)) > fit.value + 0.01:
+def log_outcome(name: str, fit: Fit, optima: Optima | None = None) -> None:
+    for field, text in _WARNINGS.items():
+        if names := getattr(fit, field):
+            logger.warning('STAR, %s: %s: %s', name, text, ', '.join(names))
+    if optima and (highest := max(each.value for each in optima.found)) > fit.value + 0.01:
         logger.warning(
             'STAR, %s: another start reached %.3f, but at no regular optimum. '
             'See biogeme_star.optima(results).',
@@ -87,39 +79,43 @@ def log_outcome(name: str, fit: Fit) -> None:
 
 
 def _fit(
-    biogeme: BIOGEME, algorithm: StarNewton, starting_values: Mapping[str, float] | None
+    biogeme: BIOGEME, algorithm: Method, starting_values: Mapping[str, float] | None
 ) -> tuple[Estimator, Fit, StarResults]:
     estimator = prepare(biogeme, algorithm)
     problem = estimator.problem
     saved = SavedIterations(biogeme, problem.model.names)
-    resumed = replace(problem.model, initial=starting_point(problem.model, saved.read()))
-    start = starting_point(resumed, starting_values)
+    resumed = replace(problem.model, initial=starting_theta(problem.model, saved.read()))
+    start = starting_theta(resumed, starting_values)
     with iteration_reporter(biogeme.model_name) as report:
 
-        def observe(record: Iteration, point: Floats) -> None:
-            saved.write(point)
+        def observe(record: Iteration) -> None:
+            saved.write(record.theta)
             report(record)
 
-        fit = best_fit(estimator, start, observe)
-    saved.write(fit.solution.point)
-    log_outcome(biogeme.model_name, fit)
+        fit, optima = best_fit(estimator, start, observe)
+    saved.write(fit.solution.theta)
+    log_outcome(biogeme.model_name, fit, optima)
     # Biogeme rebuilds these when it next needs them. It simulates a panel by person.
     biogeme.use_flatten_database = biogeme.database.is_panel()
     biogeme._function_evaluator, biogeme.star_algorithm = None, algorithm
-    return estimator, fit, build_results(biogeme, algorithm, problem.model, problem.table, fit)
+    results = build_results(biogeme, algorithm, problem.model, problem.table, fit, optima)
+    return estimator, fit, results
 
 
-def quick_estimate(biogeme: BIOGEME, algorithm: StarNewton) -> StarResults:
+def quick_estimate(biogeme: BIOGEME, algorithm: Method) -> StarResults:
     return without_derivatives(_fit(biogeme, algorithm, None)[2])
 
 
 def estimate(
     biogeme: BIOGEME,
-    algorithm: StarNewton,
+    algorithm: Method,
     starting_values: Mapping[str, float] | None = None,
     run_bootstrap: bool = False,
     yaml_file_name: str | None = None,
+    recycle: bool = False,
 ) -> StarResults:
+    if recycle and (saved := saved_results(biogeme)) is not None:
+        return saved
     estimator, fit, results = _fit(biogeme, algorithm, starting_values)
     estimates = results.get_beta_values()
     for leaf in walk(biogeme.formulas.values()):
@@ -160,14 +156,14 @@ def _add_bootstrap(biogeme: BIOGEME, results: StarResults, estimator: Estimator,
         logger.warning('STAR, %s: bootstrap replicates: %s.', biogeme.model_name, summary)
     raw.bootstrap, raw.bootstrap_time = [], None
     if len(replicates.estimates) > 1:
-        raw.bootstrap = [point.tolist() for point in replicates.estimates]
+        raw.bootstrap = [theta.tolist() for theta in replicates.estimates]
         raw.bootstrap_time = timedelta(seconds=time.perf_counter() - began)
     return not replicates.skipped
 
 
 def estimate_or_load(
     biogeme: BIOGEME,
-    algorithm: StarNewton,
+    algorithm: Method,
     yaml_file_name: str | None = None,
     starting_values: Mapping[str, float] | None = None,
     run_bootstrap: bool = False,
@@ -182,6 +178,15 @@ def estimate_or_load(
         results = _completed(biogeme, algorithm, results, name, run_bootstrap)
         biogeme.star_algorithm = algorithm
     return diagnose_draws(biogeme, algorithm, results)
+
+
+def estimate_or_load_without_star(
+    self: BIOGEME,
+    yaml_file_name: str | None = None,
+    starting_values: dict[str, float] | None = None,
+    run_bootstrap: bool = False,
+) -> NoReturn:
+    raise OptionError('In Biogeme 3.3.2, estimate_or_load needs algorithm=star_newton.')
 
 
 def _check_origin(biogeme: BIOGEME, saved: StarResults, name: str) -> None:
@@ -200,8 +205,16 @@ def _check_origin(biogeme: BIOGEME, saved: StarResults, name: str) -> None:
             )
 
 
+def _refitted(
+    biogeme: BIOGEME, algorithm: Method, estimates: Mapping[str, float]
+) -> tuple[Estimator, Fit]:
+    estimator = prepare(biogeme, algorithm)
+    start = starting_theta(estimator.problem.model, estimates)
+    return estimator, uninterrupted(estimator.fit(start, is_refit=True))
+
+
 def _completed(
-    biogeme: BIOGEME, algorithm: StarNewton, saved: StarResults, name: str, run_bootstrap: bool
+    biogeme: BIOGEME, algorithm: Method, saved: StarResults, name: str, run_bootstrap: bool
 ) -> StarResults:
     """Saved results, with whatever Ctrl-C or a killed run left undone."""
     raw = saved.raw_estimation_results
@@ -209,7 +222,7 @@ def _completed(
     gradient, hessian, replicates = (
         getattr(raw, f'{part}_complete', True) for part in ('gradient_bhhh', 'hessian', 'bootstrap')
     )
-    if was_interrupted(saved) or not (gradient and hessian):
+    if saved.star_facts.was_interrupted or not (gradient and hessian):
         logger.info('STAR: they are unfinished, so the estimation resumes from them.')
         wanted = run_bootstrap or not replicates
         results = estimate(biogeme, algorithm, saved.get_beta_values(), wanted, name)
@@ -217,31 +230,29 @@ def _completed(
             write_yaml(biogeme, results, name, complete=True)
         return results
     if not replicates:
-        estimator = prepare(biogeme, algorithm)
-        start = starting_point(estimator.problem.model, saved.get_beta_values())
-        fit = uninterrupted(estimator.fit(start, is_refit=True))
+        estimator, fit = _refitted(biogeme, algorithm, saved.get_beta_values())
         write_yaml(biogeme, saved, name, _add_bootstrap(biogeme, saved, estimator, fit))
         if biogeme.generate_html:
             write_html(biogeme, saved)
     return saved
 
 
-def diagnose_draws(biogeme: BIOGEME, algorithm: StarNewton, results: StarResults) -> StarResults:
+def diagnose_draws(biogeme: BIOGEME, algorithm: Method, results: StarResults) -> StarResults:
     """Biogeme's own check of the draws, if its parameters ask for it (since 3.3.4)."""
-    if getattr(biogeme, 'monte_carlo_diagnostic_auto', False) and not was_interrupted(results):
+    if (
+        getattr(biogeme, 'monte_carlo_diagnostic_auto', False)
+        and not results.star_facts.was_interrupted
+    ):
         biogeme.check_monte_carlo_stability(estimation_results=results, algorithm=algorithm)
     return results
 
 
 def resume_bootstrap(
-    biogeme: BIOGEME, algorithm: StarNewton, estimated_parameters: Mapping[str, float]
+    biogeme: BIOGEME, algorithm: Method, estimated_parameters: Mapping[str, float]
 ) -> list[Floats]:
     """The replicates for Biogeme's ``complete_estimation_results``."""
-    estimator = prepare(biogeme, algorithm)
-    fit = estimator.fit(
-        starting_point(estimator.problem.model, estimated_parameters), is_refit=True
-    )
-    replicates = bootstrap(estimator, uninterrupted(fit), int(biogeme.bootstrap_samples))
+    refitted = _refitted(biogeme, algorithm, estimated_parameters)
+    replicates = bootstrap(*refitted, int(biogeme.bootstrap_samples))
     if replicates.skipped:
         raise KeyboardInterrupt
     return replicates.estimates

@@ -12,17 +12,18 @@ from biogeme.expressions import Expression
 from biogeme.parameters import Parameters
 
 from biogeme_star import graph
-from biogeme_star.algorithm import StarNewton
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.data.audit import audit_forecast
-from biogeme_star.data.draws import Draws
+from biogeme_star.data.audit.checks import audit_forecast
 from biogeme_star.data.problem import Model, Problem
+from biogeme_star.data.table import Table
+from biogeme_star.draws.sources import Draws
 from biogeme_star.errors import ModelError, OptionError
-from biogeme_star.graph import Node
-from biogeme_star.host.draws import evaluator_draws, simulation_draws
-from biogeme_star.host.expressions import read_expression
-from biogeme_star.host.specification import read_formulas, read_options, read_table
-from biogeme_star.kernels.simulation import Simulator
+from biogeme_star.graph import Node, Op
+from biogeme_star.host.read.draws import evaluator_draws, simulation_draws
+from biogeme_star.host.read.expressions import read_expression
+from biogeme_star.host.read.specification import read_formulas, read_options
+from biogeme_star.likelihood.simulation import Simulator
+from biogeme_star.options import Method
 
 DrawSource = Callable[[BIOGEME, dict[str, str], int], dict[str, Draws]]
 
@@ -33,29 +34,29 @@ def _read(biogeme: BIOGEME, formula: Expression) -> Node:
 
 def _simulator(
     biogeme: BIOGEME,
-    algorithm: StarNewton,
+    algorithm: Method,
     model: Model,
     draws: DrawSource,
     counted: Mask | None = None,
 ) -> Simulator:
     """``counted`` are the units of an estimation. Without one, Biogeme takes a panel by row."""
-    by_person = biogeme.use_flatten_database or 'panel_sum' in model.log_likelihood.kinds
+    by_person = biogeme.use_flatten_database or Op.PANEL_SUM in model.log_likelihood.kinds
     by_person |= counted is not None
-    table = read_table(biogeme.database, model.variables, by_person)
+    table = Table.from_database(biogeme.database, model.variables, by_person)
     model, table = audit_forecast(model, table, counted)
     own = draws(biogeme, model.draw_types, table.units)
     threads, shortcuts = read_options(biogeme, algorithm).threads, algorithm.evaluator == 'auto'
     return Simulator(Problem(model, table, np.ones(table.units), own), threads, shortcuts)
 
 
-def all_formulas(biogeme: BIOGEME, algorithm: StarNewton, counted: Mask | None = None) -> Simulator:
+def all_formulas(biogeme: BIOGEME, algorithm: Method, counted: Mask | None = None) -> Simulator:
     def root() -> Node:
         return graph.outputs(_read(biogeme, formula) for formula in biogeme.formulas.values())
 
     return _simulator(biogeme, algorithm, read_formulas(biogeme, root), simulation_draws, counted)
 
 
-def _point(model: Model, values: Mapping[str, float] | None) -> Floats:
+def _theta(model: Model, values: Mapping[str, float] | None) -> Floats:
     if not isinstance(values, Mapping):
         raise OptionError(
             'The values of the Betas must be a dict, such as results.get_beta_values(), '
@@ -70,16 +71,16 @@ def _point(model: Model, values: Mapping[str, float] | None) -> Floats:
 
 
 def simulate(
-    biogeme: BIOGEME, algorithm: StarNewton, the_beta_values: Mapping[str, float] | None
+    biogeme: BIOGEME, algorithm: Method, the_beta_values: Mapping[str, float] | None
 ) -> pd.DataFrame:
     simulator = all_formulas(biogeme, algorithm)
-    (values,) = simulator(_point(simulator.problem.model, the_beta_values)[None])
+    (values,) = simulator(_theta(simulator.problem.model, the_beta_values)[None])
     return pd.DataFrame(values.T, columns=list(biogeme.formulas))
 
 
 def confidence_intervals(
     biogeme: BIOGEME,
-    algorithm: StarNewton,
+    algorithm: Method,
     beta_values: Sequence[Mapping[str, float]],
     interval_size: float = 0.9,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -91,15 +92,15 @@ def confidence_intervals(
             'call get_betas_for_sensitivity_analysis with use_bootstrap=False.'
         )
     simulator, tail = all_formulas(biogeme, algorithm), (1 - interval_size) / 2
-    points = np.array([_point(simulator.problem.model, values) for values in beta_values])
+    thetas = np.array([_theta(simulator.problem.model, values) for values in beta_values])
     left, right = (
         pd.DataFrame(values.T, np.arange(values.shape[1]), list(biogeme.formulas))
-        for values in simulator(points, [tail, 1 - tail])
+        for values in simulator(thetas, [tail, 1 - tail])
     )
     return left, right
 
 
-def _total(biogeme: BIOGEME, algorithm: StarNewton, values: Mapping[str, float]) -> float:
+def _total(biogeme: BIOGEME, algorithm: Method, values: Mapping[str, float]) -> float:
     def root() -> Node:
         weight = graph.ONE if biogeme.weight is None else _read(biogeme, biogeme.weight)
         return graph.outputs(
@@ -109,16 +110,16 @@ def _total(biogeme: BIOGEME, algorithm: StarNewton, values: Mapping[str, float])
     if biogeme.log_like is None:
         raise ModelError('No log likelihood function has been specified.')
     model = read_formulas(biogeme, root)
-    point = _point(model, dict(zip(model.names, model.initial, strict=True)) | dict(values))
-    return float(_simulator(biogeme, algorithm, model, evaluator_draws)(point[None]).sum())
+    theta = _theta(model, dict(zip(model.names, model.initial, strict=True)) | dict(values))
+    return float(_simulator(biogeme, algorithm, model, evaluator_draws)(theta[None]).sum())
 
 
-def calculate_init_likelihood(biogeme: BIOGEME, algorithm: StarNewton) -> float:
+def initial_value(biogeme: BIOGEME, algorithm: Method) -> float:
     return _total(biogeme, algorithm, {})
 
 
 def single_formula(
-    algorithm: StarNewton,
+    algorithm: Method,
     expression: Expression,
     database: Database,
     number_of_draws: int,

@@ -6,21 +6,21 @@ Biogeme still plans the evaluations, judges them and writes the reports.
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
-from importlib import import_module
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
 
-from biogeme_star.algorithm import StarNewton
 from biogeme_star.data.blocks import Sample
-from biogeme_star.host.draws import generate_draws
-from biogeme_star.host.specification import read_options, read_problem
-from biogeme_star.kernels.selection import Selection
-from biogeme_star.sampling.generators import NativeType
-from biogeme_star.sampling.sobol import SOBOL_TYPES
+from biogeme_star.draws.generators import NativeType
+from biogeme_star.draws.sobol import SOBOL_TYPES
+from biogeme_star.host.read.draws import generate_draws
+from biogeme_star.host.read.specification import read_options, read_problem
+from biogeme_star.host.routing import routed
+from biogeme_star.likelihood.selection import Selection
+from biogeme_star.options import Method
 
 
 def _method(kind: str) -> str:
@@ -33,7 +33,7 @@ def _method(kind: str) -> str:
 class _Elements:
     """What the check reads of Biogeme's model elements, which would flatten a panel."""
 
-    def __init__(self, biogeme: BIOGEME, algorithm: StarNewton) -> None:
+    def __init__(self, biogeme: BIOGEME, algorithm: Method) -> None:
         self._biogeme, self._algorithm = biogeme, algorithm
         self._problem = replace(read_problem(biogeme, algorithm), draws={})
         self._selection: Selection | None = None
@@ -57,17 +57,17 @@ class _Elements:
             problem.draws.update(generate_draws(self._biogeme, types, shape, rotated=True).values)
         finally:
             np.random.set_state(state)  # noqa: NPY002
-        point = np.array([values[name] for name in problem.model.names])
+        theta = np.array([values[name] for name in problem.model.names])
         options = read_options(self._biogeme, self._algorithm)
         if self._selection is None:
             self._selection = Selection(
                 problem, self._algorithm.evaluator == 'auto', options.threads
             )
-            self._selection.confirm(self._selection.objective, point)
+            self._selection.confirm(self._selection.objective, theta)
         objective = self._selection.objective
         if (build := objective.builder) is not None:
             objective = build(problem, options.threads)
-        found = objective.evaluate(point, Sample.from_weights(problem.weights))
+        found = objective.evaluate(theta, Sample.from_weights(problem.weights))
         own = {kind for kind in types.values() if not NativeType.named(kind)}.difference(
             SOBOL_TYPES
         )
@@ -81,23 +81,17 @@ class _Elements:
         }
 
 
-def on_our_kernels(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Our form of the method ``original``."""
-    host = import_module('biogeme.monte_carlo_diagnostic')
-    make = host.make_diagnostic_evaluator
+def evaluator(original: Callable[..., Any], model_elements: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(model_elements, _Elements):
+        return partial(model_elements.evaluate, kwargs['estimated_parameters'])
+    return original(model_elements, *args, **kwargs)
 
-    @wraps(make)
-    def make_evaluator(model_elements: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(model_elements, _Elements):
-            return lambda task: model_elements.evaluate(kwargs['estimated_parameters'], task)
-        return make(model_elements, *args, **kwargs)
 
-    vars(host)['make_diagnostic_evaluator'] = make_evaluator
-
-    def check(biogeme: BIOGEME, algorithm: StarNewton, **arguments: Any) -> Any:
+def check(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def on_our_kernels(biogeme: BIOGEME, algorithm: Method, **arguments: Any) -> Any:
         stand_in = copy.copy(biogeme)
         stand_in.use_flatten_database = True
         stand_in._model_elements = _Elements(biogeme, algorithm)
         return original(stand_in, **arguments)
 
-    return check
+    return routed(on_our_kernels, follows=True)(original, *args, **kwargs)

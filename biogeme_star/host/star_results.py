@@ -13,15 +13,12 @@ from biogeme.results_processing import (
 from scipy.special import ndtr
 
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.host.yaml_file import write_results
+from biogeme_star.host.facts import Facts
+from biogeme_star.host.write.yaml_file import write_results
+from biogeme_star.solver.information import Information, square_root
 from biogeme_star.solver.records import Iteration
-from biogeme_star.studies.information import Information, square_root
 from biogeme_star.studies.optima import Optimum
 
-SAMPLING, COUNTS = 'sampling weights', 'counts'
-#: Keys of the messages, each for a list of names.
-UNIDENTIFIED, DIVERGING = 'Parameters not identified', 'Diverging parameters'
-NO_ROBUST_ERROR = 'Parameters without a robust error'
 #: Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
 REBASED = 'star_rebased'
 
@@ -42,8 +39,8 @@ def correlations(covariance: Floats) -> Floats:
 class _Statistics:
     """What Biogeme's tables take from one covariance matrix."""
 
-    def __init__(self, covariance: Floats, values: list[float], bootstrap: object) -> None:
-        self._covariance, self._values, self.bootstrap = covariance, np.array(values), bootstrap
+    def __init__(self, covariance: Floats, values: list[float], replicates: object) -> None:
+        self._covariance, self._values, self.replicates = covariance, np.array(values), replicates
         self.errors = np.sqrt(_positive(covariance.diagonal()))
 
     @cached_property
@@ -56,11 +53,22 @@ class _Statistics:
 
 
 class StarResults(EstimationResults):
-    star_iterations: tuple[Iteration, ...] | None = None
-    star_rebased: dict[str, Any] | None = None
-    star_optima: list[Optimum] | None = None
     #: The class that the user asked for, if it is their own.
     star_kind: type = EstimationResults
+
+    def __init__(self, raw_estimation_results: RawEstimationResults, *extras: Any) -> None:
+        super().__init__(raw_estimation_results)
+        self._set_extras(*extras)
+
+    def _set_extras(
+        self,
+        iterations: tuple[Iteration, ...] | None = None,
+        rebased: dict[str, Any] | None = None,
+        optima: list[Optimum] | None = None,
+        facts: Facts | None = None,
+    ) -> None:
+        self.star_iterations, self.star_rebased, self.star_optima = iterations, rebased, optima
+        self.star_facts = facts or Facts.stored_in(self.raw_estimation_results)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Biogeme's __getattr__ raises an error that pickle does not expect of an empty object.
@@ -68,23 +76,21 @@ class StarResults(EstimationResults):
 
     @property
     def _extras(self) -> tuple[Any, ...]:
-        return self.star_rebased, self.star_iterations, self.star_optima
+        return self.star_iterations, self.star_rebased, self.star_optima, self.star_facts
 
     def changed(self, **fields: Any) -> 'StarResults':
         raw = replace(self.raw_estimation_results, **fields)
         return with_star_statistics(self.star_kind, raw, *self._extras)
 
-    def _named(self, key: str) -> Mask:
-        listed = f', {(self.optimization_messages or {}).get(key, "")}, '
-        return np.array([f', {name}, ' in listed for name in self.beta_names])
+    def _among(self, names: tuple[str, ...]) -> Mask:
+        return np.isin(self.beta_names, names)
 
     @cached_property
     def _stored_information(self) -> Information:
         raw = self.raw_estimation_results
         stored = self.star_rebased or {'hessian': raw.hessian, 'bhhh': raw.bhhh, 'basis': None}
-        messages = raw.optimization_messages or {}
-        is_filling = messages.get('Weights') == SAMPLING or 'Clusters' in messages
-        return Information(is_filling=is_filling, **{k: _array(x) for k, x in stored.items()})
+        has_meat = self.star_facts.is_sampled or self.star_facts.cluster is not None
+        return Information(has_meat=has_meat, **{k: _array(x) for k, x in stored.items()})
 
     @cached_property
     def _held(self) -> Mask:
@@ -108,13 +114,13 @@ class StarResults(EstimationResults):
         else:
             # Biogeme explains what is missing. For one parameter, its bootstrap's is a number.
             matrix = np.atleast_2d(getattr(super(), f'{kind}_variance_covariance_matrix'))
-        unknown = self._named(UNIDENTIFIED) | self._named(DIVERGING)
+        unknown = self._among(self.star_facts.unidentified + self.star_facts.diverging)
         if kind != 'bootstrap':
             unknown |= self._held
         if kind in ('robust', 'bhhh') or (kind == 'bootstrap' and self.sample_size == 1):
-            unknown |= self._named(NO_ROBUST_ERROR)
+            unknown |= self._among(self.star_facts.without_scores)
         # At an optimum, the scores of n units span fewer than n directions.
-        if kind == 'bhhh' and not self._information.is_filling:
+        if kind == 'bhhh' and not self._information.has_meat:
             unknown |= self.sample_size <= (~unknown).sum()
         return np.where(unknown | unknown[:, None], np.nan, matrix)
 
@@ -139,9 +145,9 @@ class StarResults(EstimationResults):
         if kind == 'bootstrap':
             root = square_root(covariance)
         else:
-            root = self._information.root(kind, self._named(NO_ROBUST_ERROR))
+            root = self._information.root(kind, self._among(self.star_facts.without_scores))
         noise = np.random.standard_normal((size, root.shape[1]))  # noqa: NPY002 - as in Biogeme
-        vectors = self.beta_values + noise @ root.T * ~self._named(DIVERGING)
+        vectors = self.beta_values + noise @ root.T * ~self._among(self.star_facts.diverging)
         names = self.beta_names if my_betas is None else my_betas
         chosen = vectors[:, list(map(self.get_parameter_index, names))]
         return [dict(zip(names, vector, strict=True)) for vector in chosen]
@@ -153,7 +159,7 @@ class StarResults(EstimationResults):
     def _statistics(self, kind: EstimateVarianceCovariance) -> _Statistics:
         raw, known = self.raw_estimation_results, self._known.get(kind)
         # A bootstrap may be added later.
-        if known is None or known.bootstrap is not raw.bootstrap:
+        if known is None or known.replicates != raw.bootstrap:
             covariance = self.get_variance_covariance_matrix(kind)
             known = self._known[kind] = _Statistics(covariance, raw.beta_values, raw.bootstrap)
         return known
@@ -223,13 +229,18 @@ def _with_our_methods(kind: type) -> type:
 
 
 def with_star_statistics(
-    kind: type,
-    raw: RawEstimationResults,
-    rebased: dict[str, Any] | None = None,
-    iterations: tuple[Iteration, ...] | None = None,
-    optima: list[Optimum] | None = None,
+    kind: type, raw: RawEstimationResults, *extras: Any, **named: Any
 ) -> StarResults:
     """Results of the class ``kind``, which is Biogeme's or a user's own subclass of it."""
     results = _with_our_methods(kind)(raw_estimation_results=raw)
-    results.star_rebased, results.star_iterations, results.star_optima = rebased, iterations, optima
+    results._set_extras(*extras, **named)
     return results
+
+
+def as_star_results(results: EstimationResults) -> StarResults:
+    is_ours = isinstance(results, StarResults)
+    return results if is_ours else StarResults(results.raw_estimation_results)
+
+
+def facts_of(results: EstimationResults) -> Facts:
+    return as_star_results(results).star_facts

@@ -1,99 +1,65 @@
 """Which algorithm a call gets, in this process and in the worker processes that it starts."""
 
-import multiprocessing.spawn
 import pickle
 import sys
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import wraps
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from biogeme.biogeme import BIOGEME
-from biogeme.parameters import DEFAULT_FILE_NAME, Parameters
-from joblib.externals.loky.backend import spawn as loky_spawn
+from biogeme.optimization import algorithms
+from biogeme.parameters import DEFAULT_FILE_NAME
 
-from biogeme_star.algorithm import BY_NAME, StarNewton, star_newton
 from biogeme_star.errors import OptionError
+from biogeme_star.options import Method
 
-_enabled: StarNewton | None = None
+#: Set by ``enable()``.
+enabled: Method | None = None
 #: The algorithm of the call in progress, for the calls that Biogeme makes within it.
-inherited: ContextVar[StarNewton | None] = ContextVar('inherited', default=None)
+inherited: ContextVar[Method | None] = ContextVar('inherited', default=None)
 
 
-def _ours(algorithm: object) -> StarNewton | None:
-    if algorithm is StarNewton:
+def method_of(algorithm: object) -> Method | None:
+    """``None`` for someone else's algorithm, or for its name."""
+    if isinstance(algorithm, type) and issubclass(algorithm, Method):
         raise OptionError('StarNewton is a class: pass star_newton, or StarNewton(...).')
-    if isinstance(algorithm, str):
-        return BY_NAME.get(algorithm)
-    return algorithm if isinstance(algorithm, StarNewton) else None
+    algorithm = algorithms.get(algorithm) if isinstance(algorithm, str) else algorithm
+    return algorithm if isinstance(algorithm, Method) else None
 
 
-def enable(algorithm: StarNewton = star_newton) -> None:
-    """Use STAR for every model in this process and in its new workers, until ``disable()``."""
-    global _enabled
-    if _ours(algorithm) is None:
-        raise OptionError(
-            f'enable() takes star_newton, star_bfgs or a StarNewton, not {algorithm!r}.'
-        )
-    _enabled = _ours(algorithm)
+def _of_the_folder() -> object:
+    """Biogeme would not read the file for this call, so a fault in it must not matter."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        settings = tomllib.loads(Path(DEFAULT_FILE_NAME).read_text(encoding='utf-8-sig'))
+        return settings['Estimation']['optimization_algorithm']
+    return None
 
 
-def disable() -> None:
-    """Undo ``enable()``."""
-    global _enabled
-    _enabled = None
-
-
-def is_enabled() -> bool:
-    return _enabled is not None
-
-
-def _of_the_folder() -> str:
-    parameters = Parameters()
-    if Path(DEFAULT_FILE_NAME).is_file():
-        parameters.read_file(DEFAULT_FILE_NAME)
-    return str(parameters.get_value('optimization_algorithm'))
-
-
-def take_algorithm(biogeme: BIOGEME | None, kwargs: dict[str, Any]) -> StarNewton | None:
+def take_algorithm(biogeme: BIOGEME | None, kwargs: dict[str, Any]) -> Method | None:
     """Our algorithm for this call, if any. Someone else's stays in ``kwargs``, for Biogeme.
 
     A call without a BIOGEME object follows biogeme.toml.
     """
-    requested = kwargs.pop('algorithm', None)
-    if requested is None:
-        return (
-            inherited.get()
-            or _enabled
-            or BY_NAME.get(_of_the_folder() if biogeme is None else biogeme.optimization_algorithm)
-        )
-    if _ours(requested) is None:
+    if (requested := kwargs.pop('algorithm', None)) is None:
+        named = _of_the_folder() if biogeme is None else biogeme.optimization_algorithm
+        return inherited.get() or enabled or method_of(named)
+    if method_of(requested) is None:
         kwargs['algorithm'] = requested
-    return _ours(requested)
+    return method_of(requested)
 
 
 class _Enabling:
     """Calls ``enable`` where it is unpickled, which is before the worker has our import path."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        call = pickle.dumps((enable, _enabled))
-        code = 'import pickle, sys; sys.path[:] = path; f, x = pickle.loads(call); f(x)'
-        return exec, (code, {'path': list(sys.path), 'call': call})
+        code = 'import pickle, sys; sys.path[:] = path; import biogeme_star; '
+        code += 'biogeme_star.enable(pickle.loads(method))'
+        return exec, (code, {'path': list(sys.path), 'method': pickle.dumps(enabled)})
 
 
-def _tell_workers(spawn: ModuleType) -> None:
-    original = spawn.get_preparation_data
-
-    @wraps(original)
-    def get_preparation_data(*args: Any, **kwargs: Any) -> dict[str, Any]:
-        extra = {'biogeme_star': _Enabling()} if is_enabled() else {}
-        return {**original(*args, **kwargs), **extra}
-
-    vars(spawn)['get_preparation_data'] = get_preparation_data
-
-
-def reach_workers() -> None:
+def tell_worker(original: Callable[..., dict[str, Any]], *args: Any, **kwargs: Any) -> Any:
     """A forked worker inherits the setting. A spawned one is sent it, and ignores the key."""
-    _tell_workers(multiprocessing.spawn)
-    _tell_workers(loky_spawn)
+    return original(*args, **kwargs) | ({'biogeme_star': _Enabling()} if enabled else {})

@@ -12,16 +12,16 @@ from biogeme.results_processing import EstimationResults
 from biogeme.validation import ValidationResult
 from biogeme.validation.prepare_validation import split
 
-from biogeme_star.algorithm import StarNewton
-from biogeme_star.data.audit import group_numbers
+from biogeme_star.data.audit.checks import group_numbers
 from biogeme_star.data.problem import Problem
 from biogeme_star.errors import OptionError
-from biogeme_star.host.draws import simulation_draws
-from biogeme_star.host.estimate import log_outcome, starting_point
-from biogeme_star.host.results import cluster_of
+from biogeme_star.host.estimate import log_outcome, starting_theta
+from biogeme_star.host.read.draws import simulation_draws
+from biogeme_star.host.read.specification import read_options, read_problem
 from biogeme_star.host.simulation import all_formulas
-from biogeme_star.host.specification import read_options, read_problem
-from biogeme_star.studies.fit import Estimator
+from biogeme_star.host.star_results import facts_of
+from biogeme_star.options import Method
+from biogeme_star.solver.fit import Estimator
 from biogeme_star.studies.resampling import fit_folds
 
 
@@ -68,26 +68,26 @@ def _folds(problem: Problem, slices: int, groups: str | None) -> list[tuple[pd.I
 
 def validate(
     biogeme: BIOGEME,
-    algorithm: StarNewton,
+    algorithm: Method,
     estimation_results: EstimationResults,
     slices: int,
     groups: str | None = None,
 ) -> list[ValidationResult]:
     # A cluster in two folds would let each forecast its own rows.
-    groups = groups or algorithm.cluster or cluster_of(estimation_results)
+    groups = groups or algorithm.cluster or facts_of(estimation_results).cluster
     problem = read_problem(biogeme, algorithm, [] if groups is None else [groups])
     # In Biogeme's order, since both use NumPy's global stream.
     folds = _folds(problem, slices, groups)
     draws = simulation_draws(biogeme, problem.model.draw_types, problem.table.units)
     estimator = Estimator(replace(problem, draws=draws), read_options(biogeme, algorithm))
-    start = starting_point(estimator.problem.model, estimation_results.get_beta_values())
+    start = starting_theta(estimator.problem.model, estimation_results.get_beta_values())
     held_out = [units.to_numpy() for _, units in folds]
     fits = fit_folds(estimator, start, held_out)
     simulator, results = all_formulas(biogeme, algorithm, counted=problem.weights > 0), []
     for number, (fold, units, fit) in enumerate(zip(folds, held_out, fits, strict=True), 1):
         log_outcome(f'{biogeme.model_name}, validation fold {number}', fit)
         ordered = np.sort(units)
-        (values,) = simulator(fit.solution.point[None], units=ordered)
+        (values,) = simulator(fit.solution.theta[None], units=ordered)
         names = [f'{name} [validation fold {number}]' for name in biogeme.formulas]
         frame = pd.DataFrame(values.T[np.searchsorted(ordered, units)], columns=names)
         results.append(_Fold(biogeme, fold, frame))

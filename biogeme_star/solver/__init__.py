@@ -1,1 +1,1 @@
-"""The STAR loop and its parts. Nothing here knows Biogeme."""
+"""One fit: the STAR loop, its parts, and its verdict. Nothing here knows Biogeme."""

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.kernels.base import Evaluation
+from biogeme_star.likelihood.objective import Evaluation
 from biogeme_star.solver.evaluator import Evaluator
 
 #: Below this ratio of score variance to curvature, a direction deserves a probe.
@@ -63,7 +63,7 @@ def _ridges(curvature: Floats, score_variance: Floats, precision: float) -> tupl
     return ridges @ ridges.T, min(_ROUNDINGS * leaning, _TIED)
 
 
-def _clusters(projector: Floats, noise: float) -> list[Mask]:
+def _tied_sets(projector: Floats, noise: float) -> list[Mask]:
     """The sets of parameters that ridges tie together. A small estimate moves little along one."""
     moves = np.sqrt(np.abs(projector.diagonal()))
     on_a_ridge = moves**2 > noise
@@ -72,29 +72,29 @@ def _clusters(projector: Floats, noise: float) -> list[Mask]:
     return [members for label in range(count) if (members := (labels == label) & on_a_ridge).any()]
 
 
-def _flat(point: Floats, errors: Floats, decreases: Callable[[Floats], bool]) -> Mask:
+def _flat(theta: Floats, errors: Floats, decreases: Callable[[Floats], bool]) -> Mask:
     """The parameters whose faint curvature is that of a plateau. Infinite errors are left out.
 
     The shares of classes that coincide are such: the least gap between the classes curves them.
     """
-    flat = np.zeros(len(point), dtype=bool)
-    t_values = np.where(np.isfinite(errors), np.abs(point) / errors, np.inf)
+    flat = np.zeros(len(theta), dtype=bool)
+    t_values = np.where(np.isfinite(errors), np.abs(theta) / errors, np.inf)
     for k in np.argsort(t_values):
-        step = np.where(np.arange(len(point)) == k, errors, 0)
+        step = np.where(np.arange(len(theta)) == k, errors, 0)
         if t_values[k] > _FAINT or decreases(step) or decreases(-step):
             break
         flat[k] = True
     return flat
 
 
-def _are_faint(point: Floats, variances: Floats, curvatures: Floats, mean_weight: float) -> Mask:
+def _are_faint(theta: Floats, variances: Floats, curvatures: Floats, mean_weight: float) -> Mask:
     """The parameters that may be so far out that their derivatives are only rounding.
 
     Doubling one moves no score, and the information equality fails for it.
     """
     is_regular = (FADED * curvatures < variances) & (FADED * variances < curvatures)
-    is_faint = np.abs(point) * np.sqrt(variances / mean_weight) < _FAINT
-    return ~is_regular & is_faint & (point != 0)
+    is_faint = np.abs(theta) * np.sqrt(variances / mean_weight) < _FAINT
+    return ~is_regular & is_faint & (theta != 0)
 
 
 def _decreases(evaluator: Evaluator, probe: Floats, value: float) -> bool:
@@ -102,20 +102,20 @@ def _decreases(evaluator: Evaluator, probe: Floats, value: float) -> bool:
     return not value - there.value < _NO_DECREASE * evaluator.mean_weight
 
 
-def lost_far_out(evaluator: Evaluator, point: Floats, value: float, suspects: Mask) -> Mask:
+def lost_far_out(evaluator: Evaluator, theta: Floats, value: float, suspects: Mask) -> Mask:
     """The suspects that can double at no loss and meet no bound, although 0 would not do."""
-    lost = suspects & np.isinf(np.where(point > 0, evaluator.upper, evaluator.lower))
-    alone = [np.where(np.arange(len(point)) == k, point, 0) for k in np.flatnonzero(lost)]
+    lost = suspects & evaluator.is_unbounded(theta)
+    alone = [np.where(np.arange(len(theta)) == k, theta, 0) for k in np.flatnonzero(lost)]
     for outwards in alone:
-        lost[outwards != 0] = _decreases(evaluator, point - outwards, value)
+        lost[outwards != 0] = _decreases(evaluator, theta - outwards, value)
     # One may run away only as far as another does, as a class's constant does with a dummy.
-    if lost.any() and _decreases(evaluator, point + point * lost, value):
+    if lost.any() and _decreases(evaluator, theta + theta * lost, value):
         for outwards in (step for step in alone if lost[step != 0].any()):
-            lost[outwards != 0] = not _decreases(evaluator, point + outwards, value)
+            lost[outwards != 0] = not _decreases(evaluator, theta + outwards, value)
     return lost
 
 
-def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis:
+def diagnose(evaluator: Evaluator, theta: Floats, here: Evaluation) -> Diagnosis:
     assert here.bhhh is not None
     unscaled = here.bhhh
     if here.hessian is not None and np.isfinite(here.hessian).all():
@@ -124,25 +124,21 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
     mean_weight, precision = evaluator.mean_weight, evaluator.objective.precision
 
     def decreases(step: Floats) -> bool:
-        return _decreases(evaluator, point + step, here.value)
+        return _decreases(evaluator, theta + step, here.value)
 
     def is_redundant(step: Floats) -> bool:
         """Whether a few draws show that the step changes nothing but the rounding."""
         if (few := evaluator.objective.on_few_draws(evaluator.full)) is None:
             return False
-        first, last = (evaluator(np.clip(x, lower, upper), few) for x in (point, point + step))
+        first, last = (evaluator(np.clip(x, lower, upper), few) for x in (theta, theta + step))
         return abs(last.value - first.value) <= _ROUNDINGS * precision * abs(first.value)
 
-    def is_open(step: Floats) -> Mask:
-        """Whether no bound lies ahead."""
-        return np.isinf(np.where(step > 0, upper, lower))
-
-    is_faint = _are_faint(point, here.bhhh.diagonal(), unscaled.diagonal(), mean_weight)
-    lost = lost_far_out(evaluator, point, here.value, is_faint)
+    is_faint = _are_faint(theta, here.bhhh.diagonal(), unscaled.diagonal(), mean_weight)
+    lost = lost_far_out(evaluator, theta, here.value, is_faint)
     scales = evaluator.scales(unscaled * np.outer(~lost, ~lost))
     curvature, variance = (matrix / scales / scales[:, None] for matrix in (unscaled, here.bhhh))
     # A bound that the gradient presses on settles its parameter.
-    on_a_bound = (point <= lower) | (point >= upper)
+    on_a_bound = (theta <= lower) | (theta >= upper)
     pressed = on_a_bound & (np.abs(here.gradient) / scales > np.sqrt(precision * mean_weight))
     settled = pressed | lost | (lower == upper)
     for matrix in (curvature, variance):
@@ -151,12 +147,12 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
 
     unidentified, diverging, inert = np.zeros_like(lost), lost.copy(), lost.copy()
     projector, noise = _ridges(curvature, variance, precision)
-    for members in _clusters(projector, noise):
+    for members in _tied_sets(projector, noise):
         # Far enough out, a diverging parameter looks flat too, but only on its outer side.
-        outwards = members * (projector @ (point * scales * members)) / scales
+        outwards = members * (projector @ (theta * scales * members)) / scales
         matters = outwards.any() and not is_redundant(-outwards)
         if matters and decreases(-outwards) and not decreases(outwards):
-            diverging |= members & is_open(outwards)[members].all()
+            diverging |= members & evaluator.is_unbounded(outwards)[members].all()
         else:
             unidentified |= members
             inert |= members & (members.sum() == 1)
@@ -170,18 +166,18 @@ def diagnose(evaluator: Evaluator, point: Floats, here: Evaluation) -> Diagnosis
     slopes = faded.T @ (here.gradient * ~settled / scales)
     suspects = (faded**2).sum(axis=1) > _MOSTLY * (directions**2).sum(axis=1)
     # Uphill and, since on a plateau the slope may point back to 0, outwards.
-    for direction in (faded @ slopes, suspects * point * scales):
+    for direction in (faded @ slopes, suspects * theta * scales):
         length = np.sqrt(np.maximum(np.abs(curvatures), precision) @ (vectors.T @ direction) ** 2)
         if not length > 0:
             continue
         onwards = direction / length * np.sqrt(mean_weight) / scales
         # A probe that a bound cuts short proves nothing.
-        reached = (lower < point + onwards) & (point + onwards < upper)
-        runaways = suspects & is_open(onwards)
+        reached = (lower < theta + onwards) & (theta + onwards < upper)
+        runaways = suspects & evaluator.is_unbounded(onwards)
         if runaways.any() and reached[suspects].all() and not decreases(onwards):
             diverging |= runaways
             break
     diverging &= ~unidentified & ~on_a_bound
     errors = np.sqrt(mean_weight / np.abs(unscaled.diagonal()))
-    flat = _flat(point, np.where(unidentified | diverging | on_a_bound, np.inf, errors), decreases)
+    flat = _flat(theta, np.where(unidentified | diverging | on_a_bound, np.inf, errors), decreases)
     return Diagnosis(unidentified | flat, diverging, inert, flat)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from biogeme_star.sampling.schedules import FixedSchedule, Plan, Progress, Schedule
+from biogeme_star.reduction.schedules import FixedSchedule, Plan, Progress, Schedule
 from biogeme_star.solver.journal import Journal
-from biogeme_star.solver.state import State, States
+from biogeme_star.solver.state import ACCEPTED, State, States
 from biogeme_star.solver.stopping import StopRule
 from biogeme_star.solver.trust_region import TrustRegion
 
@@ -25,7 +25,7 @@ class Loop:
         while True:
             # 1. Reduce the data, and evaluate the current point on the sample.
             state = self.on_next_sample(state)
-            if self.stop.is_at_rest(state, self.region.radius) or self.journal.is_full:
+            if self.stop.is_at_rest(state, self.region.radius) or self.journal.is_at_limit:
                 return state
 
             # 2. Maximise the quadratic model within the trust region.
@@ -35,12 +35,12 @@ class Loop:
             trial = self.states.trial(state, step)
             agreement = self.region.judge(state, step, trial)
             moved = self.states.after(state, step, trial, agreement)
-            self.journal.record(moved, moved.point is not state.point, self.region)
+            self.journal.record(moved, agreement > ACCEPTED, self.region)
             if moved.is_finite and pause(moved):
                 return moved
 
             # 4. Narrow the buckets, or enlarge the sample, as the gradient shrinks.
-            self.schedule.update(self.progress(state, moved))
+            self.schedule.update(self.progress(state, moved, agreement > ACCEPTED))
             state = moved
 
     def on(self, plan: Plan) -> 'Loop':
@@ -49,7 +49,7 @@ class Loop:
 
     def on_next_sample(self, state: State) -> State:
         plan = self.journal.timed(self.schedule.plan)
-        if plan is state.plan and state.is_finite:
+        if plan == state.plan and state.is_finite:
             return state
         return self.sound(self.states.replanned(state, plan))
 
@@ -59,12 +59,12 @@ class Loop:
             return state
         self.schedule.finish()
         self.region.reopen()
-        return self.states.fresh(self.journal.best, self.schedule.exact)
+        return self.states.fresh(self.journal.best, state.bounds, self.schedule.exact)
 
-    def progress(self, before: State, state: State) -> Progress:
-        here = state.point, state.evaluation.value
+    def progress(self, before: State, state: State, accepted: bool = False) -> Progress:
+        here = state.theta, state.evaluation.value
         if not state.is_finite:
             return Progress(np.inf, 1.0, False, *here)
         now, then = (float(np.linalg.norm(each.relative_gradient)) for each in (state, before))
         gain = state.model.newton.gain / self.stop.mean_weight
-        return Progress(gain, now / then if then else 1.0, state.point is not before.point, *here)
+        return Progress(gain, now / then if then else 1.0, accepted, *here)

@@ -24,8 +24,8 @@ def _is_settled(state: State, start: Floats, loadings: Mask, mean_weight: float)
     scales = state.model.scales
     scaled = state.model.curvature / scales / scales[:, None]
     variances = np.abs(np.linalg.pinv(scaled, hermitian=True).diagonal()) * mean_weight
-    clear = np.abs(state.point) * scales > _CLEAR * np.sqrt(variances)
-    return bool((loadings & clear & (state.point * start > 0)).any())
+    clear = np.abs(state.theta) * scales > _CLEAR * np.sqrt(variances)
+    return bool((loadings & clear & (state.theta * start > 0)).any())
 
 
 def better_mirror_image(
@@ -34,20 +34,20 @@ def better_mirror_image(
     """A higher point with one group of loadings, those of one draw, reversed."""
     for loadings in groups:
         signs = np.where(loadings, -1.0, 1.0)
-        point = state.point * signs
-        allowed = ((evaluator.lower <= point) & (point <= evaluator.upper)).all()
+        theta = state.theta * signs
+        allowed = ((evaluator.lower <= theta) & (theta <= evaluator.upper)).all()
         if not allowed or _is_settled(state, start, loadings, evaluator.mean_weight):
             continue
         model = replace(state.model, curvature=state.model.curvature * np.outer(signs, signs))
         for _ in range(_STEPS):
-            there = evaluator(point, evaluator.full)
+            there = evaluator(theta, evaluator.full)
             if not there.is_finite:
                 break
             shortfall = state.evaluation.value - there.value
             if shortfall < -least_gain:
-                return point
-            step = replace(model, point=point, gradient=there.gradient).newton
+                return theta
+            step = replace(model, theta=theta, gradient=there.gradient).newton
             if _OPTIMISM * step.gain < shortfall:
                 break
-            point = step.point
+            theta = step.theta
     return None

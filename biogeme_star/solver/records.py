@@ -5,7 +5,8 @@ from enum import Enum
 from typing import Literal
 
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.kernels.base import Evaluation
+from biogeme_star.data.blocks import Sample
+from biogeme_star.likelihood.objective import Evaluation
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Status(Enum):
     STALLED = 'No step improves the log likelihood, but the gradient does not vanish'
     INTERRUPTED = 'Interrupted by the user'
     DIVERGING = 'The log likelihood has no maximum at finite values of some parameters'
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self in (Status.INTERRUPTED, Status.MAX_ITERATIONS)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,9 @@ class Iteration:
     sampling_time: float
     #: Seconds since the search began.
     elapsed_time: float
+    #: The parameters after the step, and its weighted units unless it had them all.
+    theta: Floats
+    sample: Sample | None
 
     def after(self, last: 'Iteration') -> 'Iteration':
         """The same step, counted on from the last one of another search."""
@@ -62,12 +70,12 @@ class Iteration:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    point: Floats
-    #: At ``point``, on the full data, with the BHHH matrix and any Hessian that is allowed.
+    theta: Floats
+    #: At ``theta``, on the full data, with the BHHH matrix and any Hessian that is allowed.
     evaluation: Evaluation
     status: Status
     relative_gradient: float
     iterations: tuple[Iteration, ...]
     epochs: float
-    #: The parameters that the search followed without finding a top.
+    #: The parameters that the search followed without finding a maximum.
     diverging: Mask

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from biogeme_star.arrays import Floats, Mask, any_of
-from biogeme_star.sampling.anchor import Anchored
+from biogeme_star.arrays import Bounds, Floats, Mask, any_of
+from biogeme_star.reduction.anchor import Anchored
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.state import State
 
@@ -34,7 +34,7 @@ class Restraints:
     """First shapes and loadings are held, then loadings keep their sign, then all are free."""
 
     def __init__(self, start: Floats, lower: Floats, upper: Floats, roles: Roles) -> None:
-        self.roles, loadings = roles, any_of(roles.loadings, len(start))
+        loadings = any_of(roles.loadings, len(start))
         held, least = roles.shapes | loadings, _LEAST_LOADING * start
         self._stages = [(lower, upper)]
         if held.any():
@@ -44,7 +44,7 @@ class Restraints:
             self._stages.append((np.where(held, start, lower), np.where(held, start, upper)))
 
     @property
-    def bounds(self) -> tuple[Floats, Floats]:
+    def bounds(self) -> Bounds:
         return self._stages[-1]
 
     @property
@@ -60,8 +60,7 @@ class Restraints:
         gain = state.model.newton.gain
         if self.is_holding:
             return gain <= _RELEASE * max(abs(state.evaluation.value), 1)
-        sample = state.plan.sample
-        is_faithful = sample is evaluator.full or isinstance(sample, Anchored)
+        is_faithful = state.plan.is_full or isinstance(state.plan.sample, Anchored)
         return is_faithful and gain < evaluator.mean_weight
 
     def relax(self) -> None:

@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.sampling.schedules import Plan
+from biogeme_star.reduction.schedules import Plan
 from biogeme_star.solver.diagnosis import lost_far_out
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.loop import Loop
@@ -35,22 +35,22 @@ _FOLLOWING = 0.5
 _LAWS = (np.positive, np.reciprocal, lambda x: np.log(np.abs(x)))
 
 
-def _extrapolated(points: Sequence[Floats], suspect: int, target: float) -> Floats:
+def _extrapolated(thetas: Sequence[Floats], suspect: int, target: float) -> Floats:
     """The valley's point with the suspect at ``target``. Each parameter takes its best law."""
-    last, moves = points[-1], np.array(points) - points[-1]
+    last, moves = thetas[-1], np.array(thetas) - thetas[-1]
     guesses, misfits = [], []
     for law in _LAWS:
-        x = law(np.array([*(point[suspect] for point in points), target])) - law(last[suspect])
+        x = law(np.array([*(theta[suspect] for theta in thetas), target])) - law(last[suspect])
         slopes = x[:-1] @ moves / (x[:-1] @ x[:-1])
         guesses.append(last + slopes * x[-1])
         misfits.append(((moves - np.outer(x[:-1], slopes)) ** 2).sum(axis=0))
     return np.choose(np.argmin(np.nan_to_num(misfits, nan=np.inf), axis=0), guesses)
 
 
-def _negated(points: Sequence[Floats], suspect: int) -> Floats:
+def _negated(thetas: Sequence[Floats], suspect: int) -> Floats:
     """The last point, with other signs for those that grow or shrink as the suspect grows."""
-    growth = np.abs(np.log(points[-1] / points[-2]))
-    return np.where(growth > _FOLLOWING * growth[suspect], -points[-1], points[-1])
+    growth = np.abs(np.log(thetas[-1] / thetas[-2]))
+    return np.where(growth > _FOLLOWING * growth[suspect], -thetas[-1], thetas[-1])
 
 
 class Runaway:
@@ -58,12 +58,8 @@ class Runaway:
         self._loop, self._evaluator, self._has_products = loop, evaluator, has_products
         self._trail: deque[Floats] = deque()
         self._plan: Plan | None = None
-        self._bounds = evaluator.lower, evaluator.upper
         self.suspect: int | None = None
         self.diverging, self._lost = np.zeros((2, len(evaluator.lower)), dtype=bool)
-
-    def _is_unbounded(self, point: Floats) -> Mask:
-        return np.isinf(np.where(point > 0, self._evaluator.upper, self._evaluator.lower))
 
     @property
     def growing(self) -> Mask:
@@ -71,9 +67,9 @@ class Runaway:
         trail = self._trail
         if len(trail) < 2:
             return np.zeros_like(self.diverging)
-        point = trail[-1]
-        steady = np.all([(after - before) * point >= 0 for before, after in pairwise(trail)], 0)
-        return steady & self._is_unbounded(point) & (point / trail[0] > _LEAST_GROWTH)
+        theta = trail[-1]
+        steady = np.all([(after - before) * theta >= 0 for before, after in pairwise(trail)], 0)
+        return steady & self._evaluator.is_unbounded(theta) & (theta / trail[0] > _LEAST_GROWTH)
 
     @property
     def is_on_the_move(self) -> bool:
@@ -84,91 +80,91 @@ class Runaway:
         return bool((pace**_SHORT_WINDOW > _LEAST_GROWTH).any())
 
     def is_suspected(self, state: State) -> bool:
-        point, is_full = state.point, state.plan.sample is self._evaluator.full
-        if self._plan is None or self._plan.sample is not state.plan.sample:
+        theta, is_full = state.theta, state.plan.is_full
+        if self._plan is None or self._plan.sample != state.plan.sample:
             self._trail = deque(maxlen=_WINDOW if is_full else _SHORT_WINDOW)
         self._plan, trail = state.plan, self._trail
-        if not (trail and trail[-1] is point):
-            trail.append(point)
+        if not (trail and np.array_equal(trail[-1], theta)):
+            trail.append(theta)
         can_follow = is_full or self._has_products
         if len(trail) == trail.maxlen and can_follow and (grown := self.growing).any():
             can_cross = grown & np.isinf(state.model.lower) & np.isinf(state.model.upper)
             grown = can_cross if self._has_products and can_cross.any() else grown
-            self.suspect = int(np.argmax(grown * np.abs(point - trail[0]) * state.model.scales))
+            self.suspect = int(np.argmax(grown * np.abs(theta - trail[0]) * state.model.scales))
         return self.suspect is not None
 
     def follow(self, state: State) -> State:
-        """The highest state on the suspect's profile. With no top, ``diverging`` is set.
+        """The highest state on the suspect's profile. With no maximum, ``diverging`` is set.
 
         On a reduced sample, only the other side of infinity is tried.
         """
         loop, evaluator, suspect = self._loop, self._evaluator, self.suspect
         assert suspect is not None
-        is_full = state.plan.sample is evaluator.full
+        is_full = state.plan.is_full
         if is_full:
             loop.schedule.finish()
         plan = loop.schedule.exact if is_full else state.plan
-        points = [self._trail[0], self._trail[len(self._trail) // 2]]
-        effects = np.abs(state.point) * np.sqrt(np.abs(state.model.curvature.diagonal()))
+        thetas = [self._trail[0], self._trail[len(self._trail) // 2]]
+        effects = np.abs(state.theta) * np.sqrt(np.abs(state.model.curvature.diagonal()))
         is_faint = is_full & self.growing & (effects < np.sqrt(loop.stop.least_real_gain(state)))
-        self._lost = lost_far_out(evaluator, state.point, state.evaluation.value, is_faint)
+        self._lost = lost_far_out(evaluator, state.theta, state.evaluation.value, is_faint)
         self.suspect = None
         self._trail.clear()
-        state = self._settled(state.point, suspect, plan)
-        mirrored = self._at(-state.point[suspect], [*points, state.point], suspect, plan, state)
+        state = self._settled(state.theta, suspect, plan)
+        mirrored = self._at(-state.theta[suspect], [*thetas, state.theta], suspect, plan, state)
         if mirrored is not None:
-            state = self._along([points[0], state.point], mirrored, suspect, 1 / _STRIDE)
+            state = self._along([thetas[0], state.theta], mirrored, suspect, 1 / _STRIDE)
         elif self._lost.any():
             state = self._without_the_lost(state)
         elif is_full:
-            state = self._along(points, state, suspect, _STRIDE)
+            state = self._along(thetas, state, suspect, _STRIDE)
         loop.region.reset()
-        return loop.states.within(state, self._bounds)
+        return state.within(evaluator.bounds)
 
     def _without_the_lost(self, state: State) -> State:
         """Some parameters have diverged already. The others may still have a way to go."""
         for _ in range(_MOST_POINTS):
-            before, state = state, self._settled(state.point, None, state.plan)
+            before, state = state, self._settled(state.theta, None, state.plan)
             gain = state.evaluation.value - before.evaluation.value
             if gain < self._loop.stop.least_real_gain(state):
-                self.diverging = self._lost & (not self._loop.journal.is_full)
+                self.diverging = self._lost & (not self._loop.journal.is_at_limit)
                 break
         return state
 
-    def _along(self, points: list[Floats], state: State, suspect: int, stride: float) -> State:
+    def _along(self, thetas: list[Floats], state: State, suspect: int, stride: float) -> State:
         """Multiply the suspect by ``stride`` for as long as that gains."""
         first, least, has_risen = state, self._loop.stop.least_real_gain(state), False
         for _ in range(_MOST_POINTS):
-            points = [*points[-2:], state.point]
-            further = self._at(stride * state.point[suspect], points, suspect, state.plan, state)
+            thetas = [*thetas[-2:], state.theta]
+            further = self._at(stride * state.theta[suspect], thetas, suspect, state.plan, state)
             if further is None:
                 break
             gain, state = further.evaluation.value - state.evaluation.value, further
             if gain < least and stride > 1:
                 # A profile that is flat from the start is a ridge, and no divergence.
                 if has_risen:
-                    growth = np.log(state.point / first.point)
+                    growth = np.log(state.theta / first.theta)
                     follows = growth > _FOLLOWING * growth[suspect]
-                    self.diverging = follows & self._is_unbounded(state.point)
+                    self.diverging = follows & self._evaluator.is_unbounded(state.theta)
                 break
             has_risen = True
         return state
 
     def _at(
-        self, target: float, points: list[Floats], suspect: int, plan: Plan, rival: State
+        self, target: float, thetas: list[Floats], suspect: int, plan: Plan, rival: State
     ) -> State | None:
         """The profile's state with the suspect at ``target``, if it is higher than ``rival``."""
-        (lower, upper), best, highest = self._bounds, None, -np.inf
-        is_across = target * points[-1][suspect] < 0
+        (lower, upper), best, highest = self._evaluator.bounds, None, -np.inf
+        is_across = target * thetas[-1][suspect] < 0
         is_allowed = lower[suspect] <= target <= upper[suspect]
         if not is_allowed or (is_across and not self._has_products):
             return None
-        plain = _negated(points, suspect) if is_across else points[-1]
-        for guess in (_extrapolated(points, suspect, target), plain):
+        plain = _negated(thetas, suspect) if is_across else thetas[-1]
+        for guess in (_extrapolated(thetas, suspect, target), plain):
             # A standard deviation that may not change sign does as well with its own.
             keeps_sign = is_across & ((guess < lower) | (guess > upper))
             guess = np.clip(
-                np.where(keeps_sign, np.copysign(guess, points[-1]), guess), lower, upper
+                np.where(keeps_sign, np.copysign(guess, thetas[-1]), guess), lower, upper
             )
             guess[suspect] = target
             there = self._evaluator(guess, plan.sample)
@@ -179,17 +175,20 @@ class Runaway:
         state = self._settled(best, suspect, plan)
         # Along a ridge, the other side is as high but for the rounding.
         least = rival.evaluation.value + is_across * self._loop.stop.least_real_gain(rival)
-        is_higher = state.evaluation.value > least and state.point[suspect] == target
-        return state if is_higher and not self._loop.journal.is_full else None
+        is_higher = state.evaluation.value > least and state.theta[suspect] == target
+        return state if is_higher and not self._loop.journal.is_at_limit else None
 
-    def _settled(self, point: Floats, held: int | None, plan: Plan) -> State:
-        (lower, upper), is_held = self._bounds, self._lost | (np.arange(len(point)) == held)
+    def _settled(self, theta: Floats, held: int | None, plan: Plan) -> State:
+        (lower, upper), is_held = (
+            self._evaluator.bounds,
+            self._lost | (np.arange(len(theta)) == held),
+        )
         loop = self._loop.on(plan)
-        loop.states.bounds = np.where(is_held, point, lower), np.where(is_held, point, upper)
+        bounds = np.where(is_held, theta, lower), np.where(is_held, theta, upper)
         loop.states.forget_scales()
         loop.region.reset()
         last = len(loop.journal.iterations) + _MOST_STEPS
         return loop.climb(
-            loop.states.fresh(point, plan),
+            loop.states.fresh(theta, bounds, plan),
             lambda state: loop.stop.is_close(state) or len(loop.journal.iterations) >= last,
         )

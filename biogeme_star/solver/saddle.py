@@ -3,7 +3,7 @@
 import numpy as np
 
 from biogeme_star.arrays import Floats
-from biogeme_star.kernels.base import Evaluation
+from biogeme_star.likelihood.objective import Evaluation
 from biogeme_star.solver.diagnosis import FADED
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.state import State
@@ -17,9 +17,9 @@ _FIRST_SHARE, _GAINS = 0.01, (10, 1, 0.01)
 _KEPT = 0.01
 
 
-def _rising_directions(evaluator: Evaluator, point: Floats, hessian: Floats) -> list[Floats]:
+def _rising_directions(evaluator: Evaluator, theta: Floats, hessian: Floats) -> list[Floats]:
     """Directions of upward curvature 1, the most promising first."""
-    inside = (evaluator.lower < point) & (point < evaluator.upper)
+    inside = (evaluator.lower < theta) & (theta < evaluator.upper)
     directions = []
     # A parameter on a bound, a standard deviation at 0 say, may be held there by noise alone.
     movable = evaluator.lower < evaluator.upper
@@ -31,14 +31,14 @@ def _rising_directions(evaluator: Evaluator, point: Floats, hessian: Floats) -> 
         values, vectors = np.linalg.eigh(block / scales / scales[:, None])
         for value, vector in zip(values[::-1], vectors.T[::-1], strict=True):
             if value > _REAL_CURVATURE * np.sqrt(evaluator.objective.precision):
-                direction = np.zeros(len(point))
+                direction = np.zeros(len(theta))
                 direction[chosen] = vector / scales / np.sqrt(value)
                 directions.append(direction * np.sign(vector[np.abs(vector).argmax()]))
     return directions[:_MOST_DIRECTIONS]
 
 
 def escape(
-    evaluator: Evaluator, point: Floats, here: Evaluation, least_gain: float
+    evaluator: Evaluator, theta: Floats, here: Evaluation, least_gain: float
 ) -> Floats | None:
     """A better point along upward curvature, if there is one.
 
@@ -47,18 +47,18 @@ def escape(
     if here.hessian is None or not np.isfinite(here.hessian).all():
         return None
     mean_weight = evaluator.mean_weight
-    for direction in _rising_directions(evaluator, point, here.hessian):
+    for direction in _rising_directions(evaluator, theta, here.hessian):
         for promised in (_FIRST_SHARE * abs(here.value), *(gain * mean_weight for gain in _GAINS)):
             candidates = [
                 np.clip(
-                    point + sign * np.sqrt(2 * promised) * direction,
+                    theta + sign * np.sqrt(2 * promised) * direction,
                     evaluator.lower,
                     evaluator.upper,
                 )
                 for sign in (1, -1)
             ]
             for candidate in candidates:
-                step = candidate - point
+                step = candidate - theta
                 if here.gradient @ step + step @ here.hessian @ step / 2 <= least_gain:
                     continue
                 there = evaluator(candidate, evaluator.full)
@@ -73,9 +73,9 @@ def onto_bounds(evaluator: Evaluator, state: State) -> Floats | None:
     assert here.bhhh is not None
     bounds = np.where(here.gradient > 0, evaluator.upper, evaluator.lower)
     faded = here.bhhh.diagonal() < FADED * state.model.curvature.diagonal()
-    outwards = np.isfinite(bounds) & (np.abs(bounds) > np.abs(state.point))
-    for k in np.flatnonzero(faded & outwards & (here.gradient * state.point > 0)):
-        candidate = np.where(np.arange(len(bounds)) == k, bounds, state.point)
+    outwards = np.isfinite(bounds) & (np.abs(bounds) > np.abs(state.theta))
+    for k in np.flatnonzero(faded & outwards & (here.gradient * state.theta > 0)):
+        candidate = np.where(np.arange(len(bounds)) == k, bounds, state.theta)
         there = evaluator(candidate, evaluator.full)
         if there.is_finite and there.value >= here.value:
             return candidate

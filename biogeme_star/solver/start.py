@@ -4,7 +4,8 @@ import numpy as np
 
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.kernels.base import Evaluation
+from biogeme_star.graph import Op
+from biogeme_star.likelihood.objective import Evaluation
 from biogeme_star.solver.evaluator import Evaluator
 
 # A log likelihood this low for each row means saturated probabilities, and no curvature.
@@ -26,9 +27,7 @@ def is_usable(evaluation: Evaluation) -> bool:
     return evaluation.is_finite and abs(evaluation.value) < _IMPOSSIBLE
 
 
-def usable_start(
-    evaluator: Evaluator, start: Floats, declared: Floats
-) -> tuple[Floats, Evaluation]:
+def usable_start(evaluator: Evaluator, start: Floats) -> tuple[Floats, Evaluation]:
     """``start`` within its bounds or, if the likelihood is hopeless there, a better point.
 
     The other points tried are the values declared in the model, and points ever closer to 0.
@@ -36,21 +35,22 @@ def usable_start(
     lower, upper = evaluator.lower, evaluator.upper
     best = np.clip(start, lower, upper)
     at_best = evaluator(best, evaluator.full)
-    root = evaluator.objective.problem.model.log_likelihood
-    factors = len(graph.find([root], 'ordered', *graph.CHOICE_MODELS))
-    hopeless = min(_SATURATED, _POOR_FACTOR * factors) * evaluator.total_row_weight
+    model, table = evaluator.objective.problem.model, evaluator.objective.problem.table
+    factors = len(graph.find([model.log_likelihood], Op.ORDERED, *graph.CHOICE_MODELS))
+    rows = evaluator.full.weights.sum() * table.rows / table.units
+    hopeless = min(_SATURATED, _POOR_FACTOR * factors) * rows
     large = np.abs(best) > _ORDINARY
-    candidates = [declared]
+    candidates = [model.initial]
     for shrink in _SHRINKAGES:
         candidates += [np.where(large, best * shrink, best), best * shrink]
     candidates += [np.where(best == 0, nudge, best) for nudge in _NUDGES]
     for candidate in candidates:
         if is_usable(at_best) and at_best.value > hopeless:
             break
-        point = np.clip(candidate, lower, upper)
-        if np.array_equal(point, best):
+        theta = np.clip(candidate, lower, upper)
+        if np.array_equal(theta, best):
             continue
-        there = evaluator(point, evaluator.full)
+        there = evaluator(theta, evaluator.full)
         if is_usable(there) and not (is_usable(at_best) and at_best.value >= there.value):
-            best, at_best = point, there
+            best, at_best = theta, there
     return best, at_best

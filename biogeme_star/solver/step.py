@@ -61,7 +61,7 @@ def _definite(matrix: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Step:
-    point: Floats
+    theta: Floats
     #: The increase that the model predicts.
     gain: float
     #: In the model's scaled norm.
@@ -70,14 +70,14 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class QuadraticModel:
-    """A concave model of the objective around ``point``.
+    """A concave model of the objective around ``theta``.
 
     ``curvature`` is minus the Hessian or a stand-in for it. Where the objective curves
     upwards, the model curves down by as much, so a step always climbs. Along a flat direction
     without slope it does not move.
     """
 
-    point: Floats
+    theta: Floats
     gradient: Floats
     curvature: Floats
     lower: Floats
@@ -87,8 +87,8 @@ class QuadraticModel:
     @cached_property
     def free(self) -> Mask:
         """The parameters that the gradient does not press against a bound."""
-        held_below = (self.point <= self.lower) & (self.gradient <= 0)
-        held_above = (self.point >= self.upper) & (self.gradient >= 0)
+        held_below = (self.theta <= self.lower) & (self.gradient <= 0)
+        held_above = (self.theta >= self.upper) & (self.gradient >= 0)
         return ~(held_below | held_above)
 
     @cached_property
@@ -109,7 +109,7 @@ class QuadraticModel:
         return self.step(np.inf)
 
     def step(self, radius: float) -> Step:
-        scales, here = self.scales[self.free], self.point[self.free]
+        scales, here = self.scales[self.free], self.theta[self.free]
         lower, upper = self.lower[self.free], self.upper[self.free]
         low, high = (lower - here) * scales, (upper - here) * scales
         gradient = self.gradient[self.free] / scales
@@ -117,13 +117,13 @@ class QuadraticModel:
         step = _within_ball(gradient, self._eigen, radius)
         if ((step < low) | (step > high)).any():
             step = _within_box(gradient, (vectors * values) @ vectors.T, low, high, radius)
-        point = self.point.copy()
+        theta = self.theta.copy()
         # A bound that is reached must be met exactly, or the next model would not see it.
-        point[self.free] = np.select(
+        theta[self.free] = np.select(
             [step <= low, step >= high], [lower, upper], (here + step / scales).clip(lower, upper)
         )
         gain = gradient @ step - values @ (vectors.T @ step) ** 2 / 2
-        return Step(point, float(gain), float(np.linalg.norm(step)))
+        return Step(theta, float(gain), float(np.linalg.norm(step)))
 
 
 def _within_box(

@@ -46,7 +46,7 @@ class StopRule:
     def _is_stalled(self, state: State, radius: float) -> bool:
         """Whether the next step would be lost in rounding."""
         step = state.model.step(radius)
-        unmoved = np.abs(step.point - state.point) <= self.precision * np.abs(state.point)
+        unmoved = np.abs(step.theta - state.theta) <= self.precision * np.abs(state.theta)
         is_stuck = step.gain < min(self.rounding(state), _COLLAPSED * state.model.newton.gain)
         is_lost = step.gain <= self.precision**2 * abs(state.evaluation.value)
         return is_stuck or is_lost or bool(unmoved.all())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from biogeme_star.kernels.base import Evaluation
+from biogeme_star.likelihood.objective import Evaluation
 from biogeme_star.solver.state import State
 from biogeme_star.solver.step import Step
 from biogeme_star.solver.stopping import StopRule
@@ -43,5 +43,5 @@ class TrustRegion:
         if max(step.gain, abs(achieved)) < self._stop.rounding(state):
             # Such a difference of values is noise, but the gradients still measure it.
             slope = (state.evaluation.gradient + trial.gradient) / 2
-            return float(slope @ (step.point - state.point))
+            return float(slope @ (step.theta - state.theta))
         return achieved

@@ -1,1 +1,1 @@
-"""One fit, and many: starts, replicates and folds."""
+"""Many fits: starts, replicates and folds."""

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from biogeme_star.arrays import Floats, any_of
 from biogeme_star.graph.landscape import Landscape
-from biogeme_star.studies.fit import Estimator
+from biogeme_star.solver.fit import Estimator
 
 # Ranges of random changes, as multiples of a typical one. Tuned by benchmarks/starts.py.
 _SPREAD, _SPLIT = (0.5, 2.0), (0.2, 0.8)
@@ -52,43 +52,43 @@ class Candidates:
     def next(self, best: Floats) -> Floats:
         """The kinds take turns. ``best`` is the optimum to improve on."""
         moves = [self._random, *([self._split, self._random, self._moved] * bool(self._mixtures))]
-        point = moves[self._count % len(moves)](best)
+        theta = moves[self._count % len(moves)](best)
         self._count += 1
         # A standard deviation's sign is the user's to choose.
-        sizes = np.where(self._start == 0, np.abs(point), np.abs(self._start))
-        point = np.where(self._loadings, np.where(self._start < 0, -sizes, sizes), point)
-        return self._within_bounds(point)
+        sizes = np.where(self._start == 0, np.abs(theta), np.abs(self._start))
+        theta = np.where(self._loadings, np.where(self._start < 0, -sizes, sizes), theta)
+        return self._within_bounds(theta)
 
-    def lopsided(self, best: Floats) -> Floats:
+    def with_small_class(self, best: Floats) -> Floats:
         """A class that starts small finds a few outliers, which equal classes seldom do."""
-        model, point = self._model, self.next(best)
+        model, theta = self._model, self.next(best)
         is_bounded = np.isfinite(model.upper - model.lower)
         movable = np.flatnonzero(self._shares & (is_bounded | (self._magnitudes > 0)))
         if not movable.size:
-            return point
+            return theta
         k, sign = self._rng.choice(movable), (-1) ** self._count
         if self._magnitudes[k] > 0 and not is_bounded[k]:
-            point[k] += sign * _SMALL_ODDS / self._magnitudes[k]
+            theta[k] += sign * _SMALL_ODDS / self._magnitudes[k]
         else:
-            point[k] = model.lower[k] + (model.upper - model.lower)[k] * expit(sign * _SMALL_ODDS)
-        return point.clip(model.lower, model.upper)
+            theta[k] = model.lower[k] + (model.upper - model.lower)[k] * expit(sign * _SMALL_ODDS)
+        return theta.clip(model.lower, model.upper)
 
-    def _within_bounds(self, point: Floats) -> Floats:
+    def _within_bounds(self, theta: Floats) -> Floats:
         lower, upper = self._model.lower, self._model.upper
-        point = np.where(point < lower, 2 * lower - point, point)
-        point = np.where(point > upper, 2 * upper - point, point)
+        theta = np.where(theta < lower, 2 * lower - theta, theta)
+        theta = np.where(theta > upper, 2 * upper - theta, theta)
         is_blind = (self._typical == 0) & ~self._shares & np.isfinite(upper - lower)
-        anywhere = point.copy()
-        shares = self._rng.uniform(_CLEAR, 1 - _CLEAR, len(point))
+        anywhere = theta.copy()
+        shares = self._rng.uniform(_CLEAR, 1 - _CLEAR, len(theta))
         np.add(lower, (upper - lower) * shares, out=anywhere, where=np.isfinite(upper - lower))
-        return np.where(is_blind | (point < lower), anywhere, point).clip(lower, upper)
+        return np.where(is_blind | (theta < lower), anywhere, theta).clip(lower, upper)
 
     def _pooled(self, best: Floats) -> Floats:
         """The user's start, with each role of the classes at its median in ``best``."""
-        point = self._start.copy()
+        theta = self._start.copy()
         for peers in self._peers.values():
-            point[peers] = np.median(best[peers])
-        return point
+            theta[peers] = np.median(best[peers])
+        return theta
 
     def _noise(self, around: Floats, sizes: tuple[float, float]) -> Floats:
         scales = np.where(self._typical > 0, np.hypot(self._typical, around / 2), 0)
@@ -98,10 +98,10 @@ class Candidates:
         centre = self._pooled(best)
         noise = self._noise(centre, _SPREAD)
         # Without classes, only the factors have far to go. They try both signs in turn.
-        point = centre + noise * (1 if self._mixtures else _SPLIT[0])
+        theta = centre + noise * (1 if self._mixtures else _SPLIT[0])
         self._signs = -self._signs if self._count % 2 else np.sign(noise + (noise == 0))
         sizes = np.where(self._start != 0, np.abs(self._start), self._typical)
-        return np.where(self._factors, self._signs * np.where(sizes > 0, sizes, 1), point)
+        return np.where(self._factors, self._signs * np.where(sizes > 0, sizes, 1), theta)
 
     def _two_classes(self) -> tuple[dict[object, int], dict[object, int]]:
         classes = [own for own in self._mixtures[self._rng.integers(len(self._mixtures))] if own]
@@ -110,19 +110,19 @@ class Candidates:
 
     def _split(self, best: Floats) -> Floats:
         """One class is given up, and another is split in two."""
-        (given_up, kept), point = self._two_classes(), np.where(self._shares, self._start, best)
+        (given_up, kept), theta = self._two_classes(), np.where(self._shares, self._start, best)
         noise = self._noise(self._pooled(best), _SPLIT)
         for role, position in given_up.items():
             if role in kept:
-                point[position] = best[kept[role]] - noise[kept[role]]
-                point[kept[role]] += noise[kept[role]]
-        return point
+                theta[position] = best[kept[role]] - noise[kept[role]]
+                theta[kept[role]] += noise[kept[role]]
+        return theta
 
     def _moved(self, best: Floats) -> Floats:
         """One class starts anew, at random."""
-        point, own = (
+        theta, own = (
             np.where(self._shares, self._start, best),
             list(self._two_classes()[0].values()),
         )
-        point[own] = self._random(best)[own]
-        return point
+        theta[own] = self._random(best)[own]
+        return theta

@@ -2,22 +2,32 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from biogeme_star.arrays import Floats
+from biogeme_star.solver.fit import Fit
 from biogeme_star.solver.records import Status
 
-# Log likelihoods within this many mean weights are one optimum. Scouts are within 1e-4 of theirs.
+# Log likelihoods within this many mean weights are one optimum. A pilot fit is within 1e-4.
 _TIE = 2e-3
 
 
 @dataclass(eq=False)
 class Optimum:
-    point: Floats
+    theta: Floats
     value: float
     status: Status
     unidentified: frozenset[str]
     #: How many starts reached it.
     starts: int = 1
+
+    @classmethod
+    def of(cls, fit: Fit) -> 'Optimum':
+        return cls(fit.solution.theta, fit.value, fit.solution.status, frozenset(fit.unidentified))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Results that version 2 pickled have the estimates under the name 'point'.
+        vars(self).update({'theta' if name == 'point' else name: x for name, x in state.items()})
 
 
 class Optima:
@@ -25,12 +35,15 @@ class Optima:
 
     def __init__(self, first: Optimum, mean_weight: float) -> None:
         self.mean_weight, self._tie = mean_weight, _TIE * mean_weight
-        self.best = self._first = first
-        self.found = [first]
+        self.found, self._first, self._best = [first], first, 0
         #: Starts that were not followed to an optimum, and those that ran since the best was found.
         self.dropped = self.since_best = 0
         #: No optimum below this takes the lead, regular or not.
         self.least_value = -math.inf
+
+    @property
+    def best(self) -> Optimum:
+        return self.found[self._best]
 
     @property
     def starts(self) -> int:
@@ -58,7 +71,7 @@ class Optima:
         """Returns the entry that counts it."""
         self.since_best += 1
         if self.would_lead(optimum):
-            self.best, self.since_best = optimum, 0
+            self._best, self.since_best = len(self.found), 0
         else:
             for known in (self.best, *self.found):
                 if self.are_tied(known, optimum):
@@ -69,4 +82,5 @@ class Optima:
 
     def ranked(self) -> list[Optimum]:
         """The best, and then the others from the highest down."""
-        return sorted(self.found, key=lambda each: (each is not self.best, -each.value))
+        others = self.found[: self._best] + self.found[self._best + 1 :]
+        return [self.best, *sorted(others, key=lambda each: -each.value)]

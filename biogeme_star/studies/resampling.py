@@ -9,9 +9,9 @@ import numpy as np
 from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.problem import Problem
 from biogeme_star.errors import DataError
+from biogeme_star.parallel.jobs import run_jobs
+from biogeme_star.solver.fit import Estimator, Fit
 from biogeme_star.solver.records import Status
-from biogeme_star.studies.fit import Estimator, Fit
-from biogeme_star.studies.jobs import run_jobs
 from biogeme_star.studies.progress import progress_bar
 
 logger = logging.getLogger('biogeme.star')
@@ -56,7 +56,7 @@ def _resampled(problem: Problem, seed: np.random.SeedSequence) -> Floats:
 @dataclass(frozen=True, eq=False)
 class _Original:
     estimator: Estimator
-    point: Floats
+    theta: Floats
     #: The reciprocals of the standard errors, roughly.
     scales: Floats
     unidentified: set[str]
@@ -64,31 +64,31 @@ class _Original:
 
 def _replicate(original: _Original, seed: np.random.SeedSequence) -> Floats | None:
     """The estimates, or ``None`` if they do not converge, lose a parameter or swap classes."""
-    estimator, labels, start = original.estimator, original.estimator.labels, original.point
+    estimator, labels, start = original.estimator, original.estimator.labels, original.theta
     weights = _resampled(estimator.problem, seed)
     fit = _refit(estimator, start, weights)
-    relabelled = labels.with_classes_of(start, fit.solution.point, original.scales)
+    relabelled = labels.with_classes_of(start, fit.solution.theta, original.scales)
     if relabelled is not None:
         fit = _refit(estimator, relabelled, weights)
-        if labels.with_classes_of(start, fit.solution.point, original.scales) is not None:
+        if labels.with_classes_of(start, fit.solution.theta, original.scales) is not None:
             return None
     if not (fit.converged and original.unidentified.issuperset(fit.unidentified)):
         return None
-    return labels.with_signs_of(start, fit.solution.point, original.scales)
+    return labels.with_signs_of(start, fit.solution.theta, original.scales)
 
 
 def bootstrap(estimator: Estimator, fit: Fit, count: int) -> Bootstrap:
     scales = np.sqrt(np.abs(fit.information.unrebased()[1].diagonal()))
-    original = _Original(estimator, fit.solution.point, scales, set(fit.unidentified))
+    original = _Original(estimator, fit.solution.theta, scales, set(fit.unidentified))
     seeds = np.random.SeedSequence(estimator.options.seed).spawn(count)
-    points: dict[int, Floats | None] = {}
+    thetas: dict[int, Floats | None] = {}
     try:
         with progress_bar('Bootstrap', count) as bar:
-            points.update(run_jobs(_replicate, original, seeds, estimator.options.workers, bar))
+            thetas.update(run_jobs(_replicate, original, seeds, estimator.options.workers, bar))
     except KeyboardInterrupt:
-        logger.warning('STAR: the bootstrap was interrupted after %d replicates.', len(points))
-    estimates = [point for _, point in sorted(points.items()) if point is not None]
-    return Bootstrap(estimates, len(points) - len(estimates), count - len(points))
+        logger.warning('STAR: the bootstrap was interrupted after %d replicates.', len(thetas))
+    estimates = [theta for _, theta in sorted(thetas.items()) if theta is not None]
+    return Bootstrap(estimates, len(thetas) - len(estimates), count - len(thetas))
 
 
 def _fold(estimator: Estimator, job: tuple[Floats, Integers]) -> Fit:

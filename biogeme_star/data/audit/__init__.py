@@ -1,0 +1,1 @@
+"""Refuse a model or data that would give a wrong estimate."""

@@ -1,0 +1,1 @@
+"""Random numbers: Biogeme's draws, Sobol's, and samples of alternatives."""

@@ -1,0 +1,1 @@
+"""From Biogeme's objects and files to ours."""

@@ -1,0 +1,1 @@
+"""From a fit to Biogeme's results and files."""

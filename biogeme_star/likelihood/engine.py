@@ -1,0 +1,101 @@
+"""Any likelihood on the engine."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from biogeme_star.arrays import Floats
+from biogeme_star.data.blocks import Sample
+from biogeme_star.data.problem import Problem
+from biogeme_star.engine.derivatives import Curvature, Derivatives
+from biogeme_star.engine.inputs import Inputs, Sources, start_compiling
+from biogeme_star.engine.outputs import Outputs, Pass
+from biogeme_star.engine.translation import Translation
+from biogeme_star.likelihood.objective import (
+    Builder,
+    Cost,
+    Evaluation,
+    Need,
+    Objective,
+    weighted_outer_product,
+)
+
+# The time of BLAS for one entry of an outer product, over that of NumPy for a design cell.
+_PRODUCT_SHARE = 0.08
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """A compiled likelihood. It holds no data, so it serves any part of its problem too."""
+
+    sources: Sources
+    #: Only a model with draws has enough work in a pass to repay a tape for the value alone.
+    value: Pass
+    gradient: Pass
+    hessian: Pass
+
+    @classmethod
+    def of(cls, problem: Problem) -> 'Passes':
+        translation = Translation(problem)
+        rows = problem.table.rows / problem.table.units
+        derivatives = Derivatives(
+            translation.circuit, translation.roots[0], translation.index_gradients, rows
+        )
+        posterior = derivatives.posterior if problem.draws else None
+        gradient = Pass(translation, derivatives.slopes, Curvature(), posterior)
+        hessian = Pass(translation, derivatives.slopes, derivatives.curvature)
+        value = Pass(translation, {}, Curvature()) if problem.draws else gradient
+        return cls(Sources.of(translation, [gradient.tape, hessian.tape]), value, gradient, hessian)
+
+
+class EngineObjective(Objective):
+    path = 'vector engine'
+
+    def __init__(self, problem: Problem, threads: int, passes: Passes | None = None) -> None:
+        super().__init__(problem, threads)
+        start_compiling(threads)
+        self.passes = passes = passes or Passes.of(problem)
+        self._inputs = inputs = Inputs(problem, passes.sources, threads, keep=True)
+        inputs.check_memory(passes.hessian.tape, threads)
+        width = len(inputs.design.columns) / (len(passes.sources.indices) or 1)
+        chain_rule = len(passes.hessian.index_pairs) * (width + _PRODUCT_SHARE * width**2)
+        chain_rule *= problem.table.rows / problem.table.units
+        gradient, hessian = (inputs.work(run.tape) for run in (passes.gradient, passes.hessian))
+        self.cost = Cost(gradient, hessian + chain_rule)
+
+    @property
+    def builder(self) -> Builder:
+        return partial(EngineObjective, passes=self.passes)
+
+    def _pass(self, need: Need) -> Pass:
+        return self.passes.hessian if Need.HESSIAN in need else self.passes.gradient
+
+    def block_rows(self, sample: Sample, need: Need) -> int:
+        return self._inputs.block_rows(self._pass(need).tape, sample)
+
+    def _run(self, run: Pass, theta: Floats, block: Sample, by_draw: bool = False) -> Outputs:
+        workspace, x = self._inputs.run(run.tape, block, theta, by_draw)
+        return Outputs(run, workspace, self._inputs.design, x, block.weights)
+
+    def block_value(self, theta: Floats, block: Sample) -> float:
+        return float(self._run(self.passes.value, theta, block).values @ block.weights)
+
+    def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
+        outputs = self._run(self.passes.gradient, theta, block)
+        return outputs.values.copy(), outputs.scores()
+
+    def block_posterior(
+        self, theta: Floats, block: Sample
+    ) -> tuple[Evaluation, Floats, dict[str, Floats]]:
+        """With each draw's posterior weight, and the draws. Those last until the next block."""
+        outputs = self._run(self.passes.gradient, theta, block, by_draw=True)
+        evaluation = Evaluation(float(outputs.values @ block.weights), outputs.gradient())
+        return evaluation, *outputs.by_draw(self.draws(block))
+
+    def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
+        outputs = self._run(self._pass(need), theta, block)
+        return Evaluation(
+            float(outputs.values @ block.weights),
+            outputs.gradient(),
+            outputs.hessian() if Need.HESSIAN in need else None,
+            weighted_outer_product(outputs.scores(), block.weights) if Need.BHHH in need else None,
+        )

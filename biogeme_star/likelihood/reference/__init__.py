@@ -1,0 +1,1 @@
+"""Biogeme's own formulas on JAX: the general path."""

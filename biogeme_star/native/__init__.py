@@ -1,0 +1,1 @@
+"""Vector code for this processor, written in LLVM's language."""

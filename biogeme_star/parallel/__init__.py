@@ -1,0 +1,1 @@
+"""Sums over blocks and independent jobs, on threads or on Dask."""

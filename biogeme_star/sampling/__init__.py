@@ -1,1 +1,0 @@
-"""Reducers of rows, and the schedules that say which sample each step uses."""
