@@ -15,6 +15,7 @@ import logging
 import multiprocessing
 import os
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -39,12 +40,14 @@ from biogeme_star.solver.fit import Fit
 from biogeme_star.studies import resampling
 
 _TIE = 1e-3
+# The oracle uses Biogeme's draws. integrals.py judges adaptive integration.
+ON_DRAWS = StarNewton(integration='draws')
 # Seven, so that every family and hostility meets each.
 ALGORITHMS = [
-    *[StarNewton()] * 4,
-    StarNewton(schedule='published'),
-    StarNewton(curvature='bfgs'),
-    StarNewton(evaluator='biogeme'),
+    *[ON_DRAWS] * 4,
+    replace(ON_DRAWS, schedule='published'),
+    replace(ON_DRAWS, curvature='bfgs'),
+    replace(ON_DRAWS, evaluator='biogeme'),
 ]
 PAIRS = [pair for pair in product(STRUCTURES, HOSTILITIES) if Twins(*pair, 0).is_possible]
 
@@ -121,7 +124,7 @@ class _Derivatives:
     """Stands in for Biogeme's evaluator, which takes up to a minute to compile a panel."""
 
     def __init__(self, model: BIOGEME) -> None:
-        problem, self.model_elements = prepare(model, StarNewton()).problem, model.model_elements
+        problem, self.model_elements = prepare(model, ON_DRAWS).problem, model.model_elements
         self._objective = EngineObjective(problem, 1)
         self._names, self._full = problem.model.names, Sample.from_weights(problem.weights)
 
@@ -134,7 +137,7 @@ class _Derivatives:
 
 def _with_signs_of(reference: EstimationResults, values: dict[str, float], model: BIOGEME) -> float:
     """The log likelihood of the mirror image whose standard deviations have those signs."""
-    estimator, theirs = prepare(model, StarNewton()), np.array(reference.beta_values)
+    estimator, theirs = prepare(model, ON_DRAWS), np.array(reference.beta_values)
     ours = np.array([values[name] for name in reference.beta_names])
     mirrored = estimator.labels.with_signs_of(theirs, ours, np.ones(len(ours)))
     return -np.inf if mirrored is ours else estimator.fit(mirrored, is_refit=True).value

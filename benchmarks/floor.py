@@ -14,7 +14,7 @@ from cases import CASES
 from llvmlite import ir
 from runner import print_header, print_line, print_machine
 
-from biogeme_star import star_newton
+from biogeme_star import StarNewton
 from biogeme_star.data.blocks import Sample
 from biogeme_star.engine.circuit import BY_DRAW, BY_ROW
 from biogeme_star.host.read.specification import prepare
@@ -42,7 +42,7 @@ def seconds_for_one(name: str) -> float:
 
 
 def print_model(name: str) -> None:
-    estimator = prepare(CASES[name]().model(), star_newton)
+    estimator = prepare(CASES[name]().model(), StarNewton(integration='draws'))
     problem, objective = estimator.problem, estimator.selection.objective
     tape, floor = objective.passes.gradient.tape, 0.0
     for level, instruction, _ in tape.instructions():

@@ -14,7 +14,7 @@ from biogeme.expressions import Draws, MonteCarlo, Variable
 from cases.base import beta, quiet_model
 from pandas import DataFrame
 
-from biogeme_star import star_newton
+from biogeme_star import StarNewton
 from biogeme_star.host.read.specification import prepare
 
 UNITS, DRAWS = 2000, 10_000
@@ -28,7 +28,7 @@ def measure(kind: str, method: str) -> dict[str, object]:
     if method == 'stock':
         draws = DrawFactory(None).get_generator(kind, 'xi')(UNITS, DRAWS)
     else:
-        draws = prepare(model, star_newton).problem.draws['xi']
+        draws = prepare(model, StarNewton(integration='draws')).problem.draws['xi']
     seconds = time.perf_counter() - began
     last = draws[-1:] if isinstance(draws, np.ndarray) else draws.of(slice(UNITS - 1, UNITS))
     return {'seconds': seconds, 'last_unit': last.tolist()}

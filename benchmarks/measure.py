@@ -1,8 +1,9 @@
 """Time one estimation in this process, and print the outcome as one line of JSON.
 
 Usage: python measure.py CASE METHOD [SEED [defaults]]
-METHOD is stock or SCHEDULE[:EVALUATOR], as in auto or published:biogeme. CASE may also be the
-path of a script, which runs in a copy of its folder up to the end of its first estimation.
+METHOD is stock or SCHEDULE[:EVALUATOR[:INTEGRATION]], as in published:biogeme or auto::draws.
+CASE may also be the path of a script,
+which runs in a copy of its folder up to the end of its first estimation.
 With ``defaults``, the reports and the saved iteration are written, as in a user's script.
 """
 
@@ -84,10 +85,10 @@ def _own_case(name: str, algorithm: StarNewton | None, defaults: bool) -> tuple[
 
 
 def measure(name: str, method: str, seed: int, defaults: bool = False) -> dict[str, Any]:
-    schedule, _, evaluator = method.partition(':')
     algorithm = None
     if method != 'stock':
-        algorithm = StarNewton(schedule=schedule, evaluator=evaluator or 'auto', seed=seed)
+        options = zip(('schedule', 'evaluator', 'integration'), method.split(':'), strict=False)
+        algorithm = StarNewton(seed=seed, **{key: value for key, value in options if value})
     if algorithm is not None and name.endswith('.py'):
         every, seconds = _script_case(Path(name), algorithm, seed)
     else:

@@ -33,7 +33,7 @@ STEPS += ['initial_likelihood', 'choice_sets']
 class Benchmark:
     def __init__(self, options: argparse.Namespace) -> None:
         self.repeats, self.peers_python, self.limit = options.repeats, options.peers, options.limit
-        self.commit, self.cases = options.baseline, options.cases
+        self.commit, self.cases, self.method = options.baseline, options.cases, options.method
 
     def medians(self, case: str, *methods: str) -> list[Outcome]:
         """Each method's run of median time. They take turns, so that a drift hits all alike."""
@@ -169,7 +169,7 @@ class Benchmark:
                 for _ in range(self.repeats):
                     if not theirs or theirs[0]['seconds'] < 10:
                         theirs.append(in_fresh_process('measure', case, 'auto', **environment))
-                    ours.append(in_fresh_process('measure', case, 'auto'))
+                    ours.append(in_fresh_process('measure', case, self.method))
                 print_line(Path(case).stem, *_beside(median_run(theirs), median_run(ours)))
 
     def draws(self) -> None:
@@ -183,23 +183,22 @@ class Benchmark:
             'In errors, relative',
         )
         for case in self.cases or ['one_variable_panel', 'tastes_1', 'tastes_3', 'tastes_12']:
-            full, (auto,) = in_fresh_process('measure', case, 'full'), self.medians(case, 'auto')
+            full, (auto,) = (
+                in_fresh_process('measure', case, 'full::draws'),
+                self.medians(case, 'auto::draws'),
+            )
             errors = np.abs(np.divide(auto['robust_std_err'], full['robust_std_err']) - 1).max()
             print_line(Path(case).stem, *_schedules(full, auto), f'{errors:.0e}')
 
     def making(self) -> None:
-        """Biogeme and the baseline are run once."""
-        print_header(
-            'Draws', 'Biogeme, s', f'{self.commit}, s', 'Now, s', 'Speed-up', 'Largest gap'
-        )
-        with checked_out(self.commit) as environment:
-            for kind in self.cases or DRAW_TYPES:
-                stock = in_fresh_process('making', kind, 'stock')
-                theirs = in_fresh_process('making', kind, 'star', **environment)
-                ours = self.repeated('making', kind, 'star')
-                gap = np.abs(np.subtract(ours['last_unit'], stock['last_unit'])).max()
-                times = (f'{run["seconds"]:.2f}' for run in (stock, theirs, ours))
-                print_line(kind, *times, f'{theirs["seconds"] / ours["seconds"]:.1f}', f'{gap:.0e}')
+        """Biogeme is run once."""
+        print_header('Draws', 'Biogeme, s', 'STAR, s', 'Speed-up', 'Largest gap')
+        for kind in self.cases or DRAW_TYPES:
+            stock = in_fresh_process('making', kind, 'stock')
+            ours = self.repeated('making', kind, 'star')
+            gap = np.abs(np.subtract(ours['last_unit'], stock['last_unit'])).max()
+            times = (f'{run["seconds"]:.2f}' for run in (stock, ours))
+            print_line(kind, *times, f'{stock["seconds"] / ours["seconds"]:.1f}', f'{gap:.0e}')
 
     def workflow(self) -> None:
         self.against_stock(['bootstrap', 'catalog'])
@@ -294,6 +293,7 @@ if __name__ == '__main__':
         '--limit', type=float, help='seconds after which Biogeme or a peer is stopped'
     )
     parser.add_argument('--baseline', default='e6204be', help='the commit for the suite baseline')
+    parser.add_argument('--method', default='auto', help="today's, beside the baseline")
     parser.add_argument(
         '--cases',
         nargs='+',

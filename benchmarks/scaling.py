@@ -22,9 +22,12 @@ from cases import london, mnl_l
 from cases.base import Case
 from distributed import Client
 
-from biogeme_star import star_newton
+from biogeme_star import StarNewton, enable
 from biogeme_star.data.blocks import Sample
 from biogeme_star.host.read.specification import prepare
+
+# A given number of draws makes the work of a pass known.
+ALGORITHM = StarNewton(integration='draws')
 
 
 def _on_cluster(stack: ExitStack, workers: int) -> None:
@@ -37,7 +40,7 @@ def _on_cluster(stack: ExitStack, workers: int) -> None:
 
 def _timed(case: Case, **options: Any) -> dict[str, Any]:
     began = time.perf_counter()
-    results = case.model(**options).estimate(algorithm=star_newton)
+    results = case.model(**options).estimate(algorithm=ALGORITHM)
     return {'seconds': time.perf_counter() - began, 'log_likelihood': results.final_log_likelihood}
 
 
@@ -59,7 +62,7 @@ def traffic(times: int) -> dict[str, Any]:
     """The bytes of a full pass beyond Dask's idle traffic, and the time of an empty pass."""
     case = london.mixed(draws=200)
     frame = pd.concat([case.database.dataframe] * times, ignore_index=True)
-    estimator = prepare(replace(case, database=Database('lpmc', frame)).model(), star_newton)
+    estimator = prepare(replace(case, database=Database('lpmc', frame)).model(), ALGORITHM)
     problem, objective = estimator.problem, estimator.selection.objective
     full, sent, empty = Sample.from_weights(problem.weights), [], []
     with ExitStack() as stack:
@@ -84,6 +87,7 @@ def _high_water_mark() -> float:
 def rows(times: int) -> dict[str, Any]:
     """MNL-L in a job of 6 GB, as Slurm declares one. The peak is that from ``BIOGEME(...)`` on."""
     os.environ['SLURM_MEM_PER_NODE'] = '5722'
+    enable(ALGORITHM)
     case = london.logit(mnl_l, lambda: london.london_times(times))
     Path('/proc/self/clear_refs').write_text('5')
     size = case.database.dataframe.memory_usage().sum() / 1e9

@@ -1,10 +1,12 @@
-"""``biogeme-star script.py [args]``: run a Biogeme script with STAR for every estimation."""
+"""``biogeme-star [options] script.py [args]``: run a Biogeme script with STAR throughout."""
 
 import argparse
 import runpy
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from wrapt import register_post_import_hook
 
@@ -17,13 +19,32 @@ _TRIGGERS = (
     'multiprocessing.popen_spawn_posix',
     'multiprocessing.popen_spawn_win32',
 )
+# Those of StarNewton, which cannot be imported without starting JAX.
+_OPTIONS = [
+    'integration',
+    'schedule',
+    'evaluator',
+    'curvature',
+    'seed',
+    'initial_width',
+    'weights',
+    'starts',
+    'cluster',
+]
 
 
-def _enable_when_needed() -> None:
+def _value(option: str, text: str) -> object:
+    for number in (int, float) if option != 'cluster' else ():
+        with suppress(ValueError):
+            return number(text)
+    return text
+
+
+def _enable_when_needed(options: dict[str, Any]) -> None:
     # The package was imported without its content, so as not to start JAX.
     if not hasattr(sys.modules['biogeme_star'], 'enable'):
         del sys.modules['biogeme_star']
-    register_post_import_hook(lambda package: package.enable(), 'biogeme_star')
+    register_post_import_hook(lambda star: star.enable(star.StarNewton(**options)), 'biogeme_star')
     for name in _TRIGGERS:
         register_post_import_hook(lambda _: import_module('biogeme_star'), name)
 
@@ -33,15 +54,17 @@ def main() -> None:
         prog='biogeme-star',
         description='Run a Biogeme script, unchanged, with STAR for every estimation in it.',
     )
+    for option in _OPTIONS:
+        parser.add_argument(f'--{option.replace("_", "-")}', help=f"StarNewton's {option}=")
     parser.add_argument('script', help='the Python file to run')
-    parser.add_argument('arguments', nargs='*', default=[], help="the script's own arguments")
     # Whatever follows the script is the script's, even --help.
-    script = Path(parser.parse_args(sys.argv[1:2]).script)
-    if not script.is_file():
+    parser.add_argument('arguments', nargs=argparse.REMAINDER, help="the script's own arguments")
+    given = vars(parser.parse_args())
+    if not (script := Path(given['script'])).is_file():
         parser.error(f'there is no file {script}')
-    sys.argv = sys.argv[1:]
+    sys.argv = sys.argv[sys.argv.index(given['script']) :]
     sys.path[0] = str(script.resolve().parent)
-    _enable_when_needed()
+    _enable_when_needed({name: _value(name, given[name]) for name in _OPTIONS if given[name]})
     runpy.run_path(str(script), run_name='__main__')
 
 

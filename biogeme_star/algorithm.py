@@ -25,6 +25,8 @@ class StarNewton(Method):
     :param starts: how many starting points to try, the user's among them. ``'auto'`` searches
         where the model can have several optima.
     :param cluster: a column whose values group the observations, for clustered robust errors.
+    :param integration: ``'adaptive'`` estimates a mixture's exact integral, with a measured error.
+        ``'draws'`` gives Biogeme's own simulated likelihood.
     """
 
     def __call__(

@@ -10,6 +10,7 @@ from biogeme_star.errors import OptionError
 ScheduleName = Literal['auto', 'published', 'uniform', 'full']
 EvaluatorName = Literal['auto', 'biogeme']
 CurvatureName = Literal['newton', 'bfgs']
+IntegrationName = Literal['adaptive', 'draws']
 WeightsName = Literal['auto', 'counts', 'sampling']
 
 
@@ -44,6 +45,7 @@ class Method:
     weights: WeightsName = 'auto'
     starts: int | Literal['auto'] = 'auto'
     cluster: str | None = None
+    integration: IntegrationName = 'adaptive'
 
     def __new__(cls, *values: Any, **options: Any) -> 'Method':
         accepted = [field.name for field in fields(cls)]
@@ -61,6 +63,7 @@ class Method:
             ('evaluator', get_args(EvaluatorName)),
             ('curvature', get_args(CurvatureName)),
             ('weights', get_args(WeightsName)),
+            ('integration', get_args(IntegrationName)),
         ):
             if getattr(self, name) not in choices:
                 accepted = ', '.join(map(repr, choices))

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
@@ -6,7 +7,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from packaging.version import Version
 
-from biogeme_star import StarNewton, star_newton
+from biogeme_star import StarNewton
 from biogeme_star.data.blocks import Sample
 from biogeme_star.host.read.specification import prepare
 from biogeme_star.likelihood.objective import Need
@@ -17,11 +18,17 @@ BIOGEME_VERSION = Version(version('biogeme'))
 LOGIT, ENGINE, GENERAL = 'logit kernel', 'vector engine', "Biogeme's evaluator"
 # Before that, Biogeme's safe power calls JAX with a keyword that JAX no longer has.
 SAFE_POWER_WORKS = Version('3.3.4') <= BIOGEME_VERSION
+#: For comparisons with Biogeme, number for number.
+ON_DRAWS = StarNewton(integration='draws')
 EVERYTHING = Need.HESSIAN | Need.BHHH
 
 
 def star(model, **options):
     return model.estimate(algorithm=StarNewton(**options))
+
+
+def on_draws(model, **options):
+    return star(model, integration='draws', **options)
 
 
 def stock_simulate(model, values):
@@ -57,7 +64,7 @@ def assert_same_optimum(found, expected, errors_within=2e-3, estimates_within=0.
             assert_allclose(errors(found, kind), errors(expected, kind), rtol=errors_within)
 
 
-def objective_of(model, algorithm=star_newton):
+def objective_of(model, algorithm=ON_DRAWS):
     estimator = prepare(model, algorithm)
     return estimator.selection.objective, estimator.problem
 
@@ -80,7 +87,7 @@ def assert_matches_biogeme(build, path, seed=0, evaluators=('auto', 'biogeme')):
     # Asked for the BHHH matrix, Biogeme 3.3.2 leaves the weights out of its derivatives.
     with_bhhh = stock.weight is None or Version('3.3.3') <= BIOGEME_VERSION
     for evaluator in evaluators:
-        objective, problem = objective_of(build(), StarNewton(evaluator=evaluator))
+        objective, problem = objective_of(build(), replace(ON_DRAWS, evaluator=evaluator))
         assert objective.path == (path if evaluator == 'auto' else GENERAL)
         assert list(problem.model.names) == stock.free_betas_names
         point = some_point(problem, seed)

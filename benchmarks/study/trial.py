@@ -61,7 +61,7 @@ def run_star(model: BIOGEME, schedule: str, seed: int, trace: Trace) -> Evaluato
         return Search(evaluator, *others, observe)
 
     algorithm = StarNewton(schedule=schedule, evaluator='biogeme', seed=seed)
-    with patch('biogeme_star.solver.fit.Search', traced_search):
+    with patch('biogeme_star.solver.stages.Search', traced_search):
         if not model.estimate(algorithm=algorithm).algorithm_has_converged:
             raise RuntimeError(f'{algorithm} did not converge.')
     (evaluator,) = evaluators

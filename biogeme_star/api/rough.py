@@ -8,6 +8,7 @@ from biogeme.results_processing import EstimationResults
 
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
+from biogeme_star.data.forms import Form
 from biogeme_star.errors import OptionError
 from biogeme_star.host.estimate import log_outcome
 from biogeme_star.host.read.specification import prepare
@@ -27,11 +28,13 @@ def _information(estimator: Estimator, fit: Fit, sample: Sample) -> Floats:
     A unit of weight w that stands for a bucket of weight W adds W·(W - w)·g·gᵀ to it. That is
     exact for buckets of unrelated rows, and errs on the safe side for similar ones.
     """
+    form = Form() if fit.integration is None else fit.integration.form
+    sample = replace(sample, points=fit.integration.points if fit.integration else None)
     own = estimator.problem.weights[sample.units]
     variance = (own if estimator.problem.sampled else 1) + np.maximum(sample.weights - own, 0)
     inflated = replace(sample, weights=sample.weights * variance)
     objective, basis, theta = (
-        estimator.selection.objective,
+        estimator.selection_in(form).objective,
         fit.information.basis,
         fit.solution.theta,
     )

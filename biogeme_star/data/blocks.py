@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from biogeme_star.arrays import Floats, Integers
+from biogeme_star.draws.lattice import Points
 
 
 def cuts(lengths: Integers, rows: int) -> Integers:
@@ -20,23 +20,6 @@ def cuts(lengths: Integers, rows: int) -> Integers:
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
-    """Weighted points that stand for the draws, one unit a line."""
-
-    values: dict[str, Floats]
-    #: They multiply the integrand before its mean is taken.
-    weights: Floats
-
-    def __getitem__(self, part: slice | Integers) -> Points:
-        return Points({name: x[part] for name, x in self.values.items()}, self.weights[part])
-
-    @classmethod
-    def joined(cls, parts: Sequence[Points]) -> Points:
-        values = {name: np.vstack([own.values[name] for own in parts]) for name in parts[0].values}
-        return cls(values, np.vstack([own.weights for own in parts]))
-
-
-@dataclass(frozen=True, eq=False)
 class Sample:
     """Distinct units in increasing order, with positive weights."""
 
@@ -44,7 +27,7 @@ class Sample:
     weights: Floats
     #: Use only this many of each unit's draws.
     draws: int | None = None
-    #: That many for each of these units, in place of its draws.
+    #: Under adaptive integration, those of these units.
     points: Points | None = None
 
     @classmethod
@@ -67,13 +50,23 @@ class Sample:
         points = None if self.points is None else self.points[part]
         return Sample(self.units[part], self.weights[part], self.draws, points)
 
-    def on(self, points: Points) -> Sample:
-        """The same units, with their part of the points of all the units."""
-        return Sample(self.units, self.weights, points.weights.shape[1], points[self.selector])
-
     def blocks(self, lengths: Integers, rows: int) -> list[Sample]:
-        """Consecutive parts of about ``rows`` rows. ``lengths`` has those of all the units."""
+        """Parts with one number of points, each with the work of about ``rows`` average rows.
+
+        ``lengths`` has those of all the units.
+        """
+        if self.points is not None and np.ptp(levels := self.points.levels):
+            parts = [self[np.flatnonzero(levels == level)] for level in np.unique(levels)]
+            sizes = [min(4 * rows, -(-rows * self.points.count // (x.count or 1))) for x in parts]
+            return [
+                x for part, n in zip(parts, sizes, strict=True) for x in part.blocks(lengths, n)
+            ]
         return [self[a:b] for a, b in pairwise(cuts(lengths[self.selector], rows))]
+
+    @property
+    def count(self) -> int | None:
+        """A unit's draws or points, on average. ``None`` stands for all the problem's draws."""
+        return self.draws if self.points is None else self.points.count
 
     @property
     def selector(self) -> slice | Integers:

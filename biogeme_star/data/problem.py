@@ -18,6 +18,7 @@ from biogeme_star.traversal import depth_first
 
 # Enough to tell the order of magnitude of a variable.
 _SAMPLED_ROWS = 256
+_TYPICAL_POINTS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,12 @@ class Model:
     #: Type of draws by name, in the order in which Biogeme generates them.
     draw_types: dict[str, str]
     missing_data: float
+    #: Under adaptive integration: the standard normal draws that the log likelihood now has,
+    #: which leave none to generate, and the types that the user declared.
+    random_variables: tuple[str, ...] = ()
+    declared_draws: dict[str, str] | None = None
+    #: How many latent classes have points of their own.
+    classes: int = 1
 
     @cached_property
     def variables(self) -> list[str]:
@@ -87,7 +94,9 @@ class Problem:
 
     @property
     def number_of_draws(self) -> int:
-        return next((values.shape[1] for values in self.draws.values()), 1)
+        """Under adaptive integration, a typical number, which serves to count work."""
+        usual = _TYPICAL_POINTS if self.model.random_variables else 1
+        return next((values.shape[1] for values in self.draws.values()), usual)
 
     @cached_property
     def magnitudes(self) -> Floats:

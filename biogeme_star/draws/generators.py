@@ -11,9 +11,7 @@ import numpy as np
 from biogeme_star.arrays import Floats, Integers
 from biogeme_star.draws.halton import fill_runs
 from biogeme_star.draws.normal_draws import make_normal
-from biogeme_star.draws.shuffle import shuffle
 from biogeme_star.draws.sources import Draws, StoredDraws
-from biogeme_star.draws.twister import Twister
 from biogeme_star.errors import ModelError
 from biogeme_star.memory import rows_in_block
 from biogeme_star.threads import map_in_threads
@@ -67,12 +65,11 @@ class PseudoRandom(_Filled):
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape, self._step = shape, -(-_BETWEEN_STATES // shape[1])
-        bits = np.random.get_bit_generator()
-        twister, self._states = Twister.like(bits), []
+        bits, self._states = np.random.get_bit_generator(), []
+        self._kind = type(bits)
         for first in range(0, shape[0], self._step):
-            self._states.append(twister.state)
-            twister.skip(min(self._step, shape[0] - first) * shape[1])
-        twister.hand_over(bits)
+            self._states.append(bits.state)
+            np.random.random_sample(min(self._step, shape[0] - first) * shape[1])  # noqa: NPY002
 
     def part(self, start: int, stop: int) -> Draws:
         own, first = copy(self), start // self._step
@@ -81,21 +78,12 @@ class PseudoRandom(_Filled):
         return Draws.part(own, start % self._step, own.shape[0])
 
     def fill(self, lines: Floats, units: slice | Integers, count: int) -> None:
-        numbers, size, reached = self.numbers(units), self.shape[1], -1
-        # Whole lines of consecutive units are one run of the stream.
-        is_run = isinstance(units, slice) and count == size == lines.shape[1]
-        runs = (
-            [(numbers[0], lines.reshape(-1))]
-            if is_run
-            else zip(numbers, lines[:, :count], strict=True)
-        )
-        for unit, target in runs:
-            group, rank = divmod(int(unit), self._step)
-            if not (unit - rank) * size <= reached <= unit * size:
-                twister, reached = Twister(self._states[group]), (unit - rank) * size
-            twister.skip(unit * size - reached)
-            twister.fill(target)
-            reached = unit * size + target.size
+        groups, ranks = np.divmod(self.numbers(units), self._step)
+        generator = np.random.Generator(self._kind(0))
+        for group in np.unique(groups):
+            generator.bit_generator.state, is_own = self._states[group], groups == group
+            numbers = generator.random((ranks[is_own].max() + 1, self.shape[1]))
+            lines[is_own, :count] = numbers[ranks[is_own], :count]
 
 
 def _latin_hypercube(shape: tuple[int, int]) -> Floats:
@@ -105,7 +93,7 @@ def _latin_hypercube(shape: tuple[int, int]) -> Floats:
         part = numbers[first : first + size]
         part += np.arange(first, first + len(part))
         part /= len(numbers)
-    shuffle(numbers)
+    np.random.shuffle(numbers)  # noqa: NPY002
     return numbers.reshape(shape)
 
 
@@ -204,9 +192,8 @@ class NativeType:
 
     @property
     def is_streamable(self) -> bool:
-        """A Latin hypercube is shuffled as a whole, and a user may replace NumPy's generator."""
-        is_twister = isinstance(np.random.get_bit_generator(), np.random.MT19937)
-        return self.halton_base is not None or (is_twister and not self.is_latin)
+        """A Latin hypercube is shuffled as a whole."""
+        return not self.is_latin
 
     def _uniform(self, shape: tuple[int, int]) -> Draws:
         if self.halton_base is None:
@@ -224,7 +211,7 @@ class NativeType:
                 (shape[0], shape[1] // 2), in_memory, threads
             )
             return Antithetic(half, 0.5 if self.distribution == 'UNIFORM' else 0.0)
-        if self.is_streamable:
+        if self.is_streamable and (self.halton_base or not in_memory):
             draws = Distributed(self._uniform(shape), self.distribution)
             return stored(draws, threads) if in_memory else draws
         values = _latin_hypercube(shape) if self.is_latin else np.random.random_sample(shape)  # noqa: NPY002

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.columns import Columns
@@ -92,12 +94,12 @@ class Inputs:
     def block_rows(self, tape: Tape, sample: Sample) -> int:
         table = self._problem.table
         variables = sum(each != _DRAW_WEIGHT for each in tape.inputs[Space.DRAWS])
-        draws = variables * self._draws(sample.draws) * table.units / table.rows
+        draws = variables * self._draws(sample.count) * table.units / table.rows
         by_unit = tape.slots[Space.UNIT] * table.units / table.rows
         cells = len(self.design.columns) + tape.slots[Space.ROW] + by_unit
         rows = max(rows_in_block(cells), _LEAST_BLOCK_ROWS)
         effort = _MOST_BLOCK_EFFORT * max(1, len(tape.code) / _USUAL_LINES)
-        busy = int(effort / (self._effort(tape, sample.draws) or 1))
+        busy = int(effort / (self._effort(tape, sample.count) or 1))
         usual = max(1, min(rows_in_block(draws), max(busy, 0 if draws else _LEAST_BLOCK_ROWS)))
         even = len(sample) * table.rows // table.units // _ENOUGH_BLOCKS
         return min(rows, max(usual, min(even, _MOST_GROWTH * usual)))
@@ -134,7 +136,7 @@ class Inputs:
 
     def _load(self, tape: Tape, block: Sample, by_draw: bool) -> tuple[Workspace, DesignBlock]:
         table, units, points = self._problem.table, block.selector, block.points
-        lengths, draws, rows = table.lengths[units], self._draws(block.draws), table.rows_of(units)
+        lengths, draws, rows = table.lengths[units], self._draws(block.count), table.rows_of(units)
         # Weights of 1, and an output that nobody reads, need not pass through memory.
         pinned = [] if by_draw or DRAW not in tape.outputs else [tape.outputs[DRAW].start]
         if points is None and _DRAW_WEIGHT in tape.inputs[Space.DRAWS]:
@@ -150,6 +152,7 @@ class Inputs:
                 return derived[self._derived.positions[node]]
             return x.columns[self.design.columns.positions[node]]
 
+        lines: dict[str | None, Floats] = {}
         for area, inputs in tape.inputs.items():
             for target, (source, key) in zip(workspace.tables[area], inputs, strict=False):
                 match source:
@@ -167,9 +170,12 @@ class Inputs:
                         rule = normal_quadrature(draws)
                         target[:, :draws] = rule[source == Source.QUADRATURE_WEIGHT]
                     case Source.DRAW | Source.DRAW_WEIGHT if points is not None:
-                        target[:, :draws] = points.weights if key is None else points.values[key]
+                        lines[key] = target
                     case Source.DRAW:
                         self._problem.draws[key].fill(target, units, draws)
                     case Source.DRAW_WEIGHT:
                         target[0] = 1
+        if points is not None and lines:
+            spare = np.empty_like(next(iter(lines.values())))
+            points.fill([lines.get(name, spare) for name in (*points.names, None)])
         return workspace, x

@@ -103,7 +103,9 @@ def _common(biogeme: BIOGEME, algorithm: Method, models: Sequence[Model]) -> _Co
 
 
 class _Catalog:
-    def __init__(self, biogeme: BIOGEME, selected: set[Configuration] | None) -> None:
+    def __init__(
+        self, biogeme: BIOGEME, algorithm: Method, selected: set[Configuration] | None
+    ) -> None:
         self._biogeme, limit = biogeme, biogeme.maximum_number_catalog_expressions
         self.controller = CentralController(
             biogeme.log_like, maximum_number_of_configurations=limit
@@ -124,7 +126,7 @@ class _Catalog:
             named.model_name = biogeme.short_names(key)
             named.user_notes = biogeme.user_notes or configuration.get_html()
             try:
-                model = read_model(biogeme)
+                model = read_model(biogeme, algorithm.integration == 'adaptive')
                 Table.from_database(biogeme.database, model.variables)
                 self.entries[key] = _Entry(configuration, named, model)
             except (DataError, ModelError) as error:
@@ -169,7 +171,7 @@ def estimate_catalog(
     run_bootstrap: bool = False,
     recycle: bool = False,
 ) -> dict[str, EstimationResults]:
-    catalog = _Catalog(biogeme, selected_configurations)
+    catalog = _Catalog(biogeme, algorithm, selected_configurations)
     results = {k: saved_results(e.biogeme) if recycle else None for k, e in catalog.entries.items()}
     if keys := [key for key, saved in results.items() if saved is None]:
         results.update(catalog.estimate(algorithm, keys, quick_estimate, run_bootstrap))

@@ -66,6 +66,15 @@ def log_outcome(name: str, fit: Fit, optima: Optima | None = None) -> None:
     for field, text in _WARNINGS.items():
         if names := getattr(fit, field):
             logger.warning('STAR, %s: %s: %s', name, text, ', '.join(names))
+    if (integration := fit.integration) is not None and integration.widening is not None:
+        logger.warning(
+            'STAR, %s: %s. The log likelihood may be off by %.2g, and an estimate by %.2g standard '
+            'errors. The standard errors include that.',
+            name,
+            'the budget of points ended first' if integration.points else 'more draws are needed',
+            integration.value_error,
+            integration.estimate_error,
+        )
     if optima and (highest := max(each.value for each in optima.found)) > fit.value + 0.01:
         logger.warning(
             'STAR, %s: another start reached %.3f, but at no regular optimum. '

@@ -112,7 +112,7 @@ def optimize(
         'Number of iterations': 0,
     }
     if (problem := _problem_behind(fct, plain)) is not None:
-        method, cores = replace(method, cluster=None), cpu_count()
+        method, cores = replace(method, cluster=None, integration='draws'), cpu_count()
         fit, optima = best_fit(
             Estimator(problem, Options(method, settings, cores, cores, method.seed)), theta
         )

@@ -1,6 +1,7 @@
 """``simulate``, ``confidence_intervals`` and single log likelihoods under STAR."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -19,11 +20,16 @@ from biogeme_star.data.table import Table
 from biogeme_star.draws.sources import Draws
 from biogeme_star.errors import ModelError, OptionError
 from biogeme_star.graph import Node, Op
+from biogeme_star.graph.integrals import holds_likelihood
 from biogeme_star.host.read.draws import evaluator_draws, simulation_draws
 from biogeme_star.host.read.expressions import read_expression
-from biogeme_star.host.read.specification import read_formulas, read_options
-from biogeme_star.likelihood.simulation import Simulator
+from biogeme_star.host.read.specification import (
+    read_formulas,
+    read_options,
+    with_adaptive_integrals,
+)
 from biogeme_star.options import Method
+from biogeme_star.studies.forecast import Forecast
 
 DrawSource = Callable[[BIOGEME, dict[str, str], int], dict[str, Draws]]
 
@@ -38,18 +44,24 @@ def _simulator(
     model: Model,
     draws: DrawSource,
     counted: Mask | None = None,
-) -> Simulator:
+) -> Forecast:
     """``counted`` are the units of an estimation. Without one, Biogeme takes a panel by row."""
     by_person = biogeme.use_flatten_database or Op.PANEL_SUM in model.log_likelihood.kinds
     by_person |= counted is not None
     table = Table.from_database(biogeme.database, model.variables, by_person)
-    model, table = audit_forecast(model, table, counted)
-    own = draws(biogeme, model.draw_types, table.units)
-    threads, shortcuts = read_options(biogeme, algorithm).threads, algorithm.evaluator == 'auto'
-    return Simulator(Problem(model, table, np.ones(table.units), own), threads, shortcuts)
+    formulas, parts = model.log_likelihood.args, []
+    is_adaptive = [algorithm.integration == 'adaptive' and holds_likelihood(x) for x in formulas]
+    for kind in sorted(set(is_adaptive)):
+        positions = [position for position, own in enumerate(is_adaptive) if own == kind]
+        part = replace(model, log_likelihood=graph.outputs(formulas[k] for k in positions))
+        part = with_adaptive_integrals(biogeme, part) if kind else part
+        part, masked = audit_forecast(part, table, counted)
+        own = draws(biogeme, part.draw_types, table.units)
+        parts.append((positions, Problem(part, masked, np.ones(table.units), own)))
+    return Forecast(parts, read_options(biogeme, algorithm).threads, algorithm.evaluator == 'auto')
 
 
-def all_formulas(biogeme: BIOGEME, algorithm: Method, counted: Mask | None = None) -> Simulator:
+def all_formulas(biogeme: BIOGEME, algorithm: Method, counted: Mask | None = None) -> Forecast:
     def root() -> Node:
         return graph.outputs(_read(biogeme, formula) for formula in biogeme.formulas.values())
 
@@ -74,7 +86,7 @@ def simulate(
     biogeme: BIOGEME, algorithm: Method, the_beta_values: Mapping[str, float] | None
 ) -> pd.DataFrame:
     simulator = all_formulas(biogeme, algorithm)
-    (values,) = simulator(_theta(simulator.problem.model, the_beta_values)[None])
+    (values,) = simulator(_theta(simulator.model, the_beta_values)[None])
     return pd.DataFrame(values.T, columns=list(biogeme.formulas))
 
 
@@ -92,7 +104,7 @@ def confidence_intervals(
             'call get_betas_for_sensitivity_analysis with use_bootstrap=False.'
         )
     simulator, tail = all_formulas(biogeme, algorithm), (1 - interval_size) / 2
-    thetas = np.array([_theta(simulator.problem.model, values) for values in beta_values])
+    thetas = np.array([_theta(simulator.model, values) for values in beta_values])
     left, right = (
         pd.DataFrame(values.T, np.arange(values.shape[1]), list(biogeme.formulas))
         for values in simulator(thetas, [tail, 1 - tail])

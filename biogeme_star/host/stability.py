@@ -35,7 +35,9 @@ class _Elements:
 
     def __init__(self, biogeme: BIOGEME, algorithm: Method) -> None:
         self._biogeme, self._algorithm = biogeme, algorithm
-        self._problem = replace(read_problem(biogeme, algorithm), draws={})
+        self._problem = replace(
+            read_problem(biogeme, replace(algorithm, integration='draws')), draws={}
+        )
         self._selection: Selection | None = None
         model = self._problem.model
         self._draws_management = 'none to lend'

@@ -182,6 +182,7 @@ class _Scope:
     def _log_mean(self, node: Node) -> Logs:
         if node.op == Op.MONTE_CARLO:
             signs, logs = _stacked(self._logs(node.args[0]))
+            logs = logs + np.log(self._leaves.get(Node(Op.DRAW), 1.0))
             return _log_sum(signs / logs.shape[_DRAW_AXIS], logs, _DRAW_AXIS)
         name, count = node.payload
         points, weights = (x.reshape(-1, *[1] * self._axes) for x in normal_quadrature(count))
@@ -192,9 +193,9 @@ class _Scope:
 
 
 class AsWritten:
-    """``draws`` has each variable's draws, one unit of the table a line."""
+    """``draws`` has each variable's draws, one unit a line, and under ``None`` any weights."""
 
-    def __init__(self, root: Node, table: Table, draws: Mapping[str, Floats]) -> None:
+    def __init__(self, root: Node, table: Table, draws: Mapping[str | None, Floats]) -> None:
         self._root, self._table = root, table
         data = graph.data_inputs([root])
         self._leaves = dict(zip(data, table.on_rows(Program(data), slice(None)), strict=True))

@@ -15,11 +15,13 @@ from biogeme_star import graph
 from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
+from biogeme_star.draws.lattice import Points
 from biogeme_star.graph import Op
 from biogeme_star.likelihood.as_written import AsWritten
 from biogeme_star.likelihood.objective import Need, Objective, weighted_outer_product
 
-_UNITS, _DRAWS = 32, 12
+# That level has 13 points.
+_UNITS, _DRAWS, _LEVEL = 32, 12, 4
 # The reference keeps an array for each node. This many rows × draws × points take 200 kB in each.
 _MOST_CELLS = 2**13
 # Steps in typical changes of the parameters. The second is for a kink within the first.
@@ -44,8 +46,8 @@ class Fault(StrEnum):
     NOT_FINITE = 'undefined derivatives'
 
 
-def _scores(theta: Floats, objective: Objective, block: Sample) -> list[Floats]:
-    return [objective.block_scores(theta, block)[1]]
+def _scores(theta: Floats, objective: Objective, block: Sample) -> Floats:
+    return objective.block_scores(theta, block)[1]
 
 
 def _agree(found: Floats, expected: Floats, size: float) -> bool:
@@ -65,14 +67,26 @@ class SpotCheck:
         cells = draws * points * table.rows / table.units
         count = int(np.clip(_MOST_CELLS / cells / 2, 2, _UNITS))
         units = _spread(np.flatnonzero(problem.weights), count)
-        self._sample = Sample(units, np.random.default_rng(0).uniform(0.5, 1.5, len(units)), draws)
+        names = problem.model.random_variables
+
+        def sample(weights: Floats) -> Sample:
+            points = (
+                Points.of_the_prior(names, problem.model.classes, units, _LEVEL) if names else None
+            )
+            return Sample(units, weights, draws, points)
+
+        self._sample = sample(np.random.default_rng(0).uniform(0.5, 1.5, len(units)))
         # An audit may mishandle codes, NaN and outliers, which are the extremes of their columns.
         rows = [row for x in table.columns.values() for row in (x.argmin(), x.argmax())]
         extremes = np.unique(table.units_of(np.array(rows, dtype=np.intp)))
         if (extremes := extremes[problem.weights[extremes] > 0]).size:
             units = np.union1d(units, _spread(extremes, count))
-        self._witnesses = Sample(units, np.ones(len(units)), draws)
-        own = {name: np.array(source.of(units, draws)) for name, source in problem.draws.items()}
+        self._witnesses = sample(np.ones(len(units)))
+        own: dict[str | None, Floats] = {
+            k: np.array(x.of(units, draws)) for k, x in problem.draws.items()
+        }
+        if self._witnesses.points is not None:
+            own = dict(zip([*names, None], self._witnesses.points.arrays(), strict=True))
         self._reference = AsWritten(root, table.of_units(units), own)
 
     def mismatch(self, objective: Objective, theta: Floats) -> Fault | None:
@@ -138,7 +152,7 @@ class SpotCheck:
             return Fault.NOT_FINITE
         assert here.hessian is not None
         assert here.bhhh is not None
-        scores = np.hstack(objective.total(partial(_scores, theta), sample))
+        scores = objective.by_unit(partial(_scores, theta), sample)
         bhhh = weighted_outer_product(scores * typical[:, None], sample.weights)
         if not _agree(here.bhhh * typical * typical[:, None], bhhh, 1 + np.abs(bhhh).max()):
             return Fault.BHHH

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
@@ -16,6 +18,7 @@ from biogeme_star.likelihood.objective import (
     Evaluation,
     Need,
     Objective,
+    Posterior,
     weighted_outer_product,
 )
 
@@ -40,10 +43,10 @@ class Passes:
         derivatives = Derivatives(
             translation.circuit, translation.roots[0], translation.index_gradients, rows
         )
-        posterior = derivatives.posterior if problem.draws else None
+        posterior = derivatives.posterior if problem.model.random_variables else None
         gradient = Pass(translation, derivatives.slopes, Curvature(), posterior)
         hessian = Pass(translation, derivatives.slopes, derivatives.curvature)
-        value = Pass(translation, {}, Curvature()) if problem.draws else gradient
+        value = Pass(translation, {}, Curvature()) if problem.number_of_draws > 1 else gradient
         return cls(Sources.of(translation, [gradient.tape, hessian.tape]), value, gradient, hessian)
 
 
@@ -76,20 +79,23 @@ class EngineObjective(Objective):
         workspace, x = self._inputs.run(run.tape, block, theta, by_draw)
         return Outputs(run, workspace, self._inputs.design, x, block.weights)
 
+    def block_values(self, theta: Floats, block: Sample) -> Floats:
+        return self._run(self.passes.value, theta, block).values.copy()
+
     def block_value(self, theta: Floats, block: Sample) -> float:
-        return float(self._run(self.passes.value, theta, block).values @ block.weights)
+        return float(self.block_values(theta, block) @ block.weights)
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         outputs = self._run(self.passes.gradient, theta, block)
         return outputs.values.copy(), outputs.scores()
 
-    def block_posterior(
-        self, theta: Floats, block: Sample
-    ) -> tuple[Evaluation, Floats, dict[str, Floats]]:
-        """With each draw's posterior weight, and the draws. Those last until the next block."""
+    def block_posterior(self, theta: Floats, block: Sample) -> Posterior:
         outputs = self._run(self.passes.gradient, theta, block, by_draw=True)
-        evaluation = Evaluation(float(outputs.values @ block.weights), outputs.gradient())
-        return evaluation, *outputs.by_draw(self.draws(block))
+        posterior, draws = outputs.by_draw(self.draws(block))
+        # A variable may cancel in all the utilities.
+        names = self.problem.model.random_variables
+        variables = [draws[x] if x in draws else np.zeros_like(posterior) for x in names]
+        return outputs.values, outputs.scores(), posterior, variables
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
         outputs = self._run(self._pass(need), theta, block)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import partial
@@ -78,8 +78,20 @@ def weighted_outer_product(scores: Floats, weights: Floats) -> Floats:
     return scaled @ scaled.T
 
 
+#: Each unit's value and scores, each point's share in its likelihood, and each variable's points.
+Posterior = tuple[Floats, Floats, Floats, Sequence[Floats]]
 #: Makes a kernel for a part of the same problem, on this many threads, without compiling anew.
 Builder = Callable[[Problem, int], Any]
+
+
+def with_units(function: Callable[[Any, Sample], Floats], kernel: Any, block: Sample) -> list[Any]:
+    return [(block.units if block.points is None else block.points.units, function(kernel, block))]
+
+
+def in_unit_order(parts: list[Any], sample: Sample) -> Floats:
+    """Join the results of ``with_units``. Blocks are out of order if the units' points differ."""
+    units, joined = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    return joined if sample.points is None else joined[..., np.argsort(units)]
 
 
 class Kernel(ABC):
@@ -106,9 +118,7 @@ class Kernel(ABC):
         """Σ function(kernel, block): on Dask if the work is large and there is a cluster."""
         table = self.problem.table
         count = shard_count(work, len(sample) * table.rows / table.units / rows)
-        # Points would take longer to send than to evaluate.
-        may_leave = count > 1 and sample.points is None
-        if may_leave and (client := active_client()) is not None and (build := self.builder):
+        if count > 1 and (client := active_client()) is not None and (build := self.builder):
             if self._scattered is None or self._scattered.client is not client:
                 self._scattered = Scattered(client, build, self.problem)
             # On a large cluster, a middling sum is not worth a task for each part.
@@ -126,8 +136,8 @@ def _value(theta: Floats, objective: Objective, block: Sample) -> float:
     return objective.block_value(theta, block)
 
 
-def _values(theta: Floats, objective: Objective, block: Sample) -> list[Floats]:
-    return [objective.block_scores(theta, block)[0]]
+def _values(theta: Floats, objective: Objective, block: Sample) -> Floats:
+    return objective.block_values(theta, block)
 
 
 def _bhhh_along(theta: Floats, directions: Floats, objective: Objective, block: Sample) -> Floats:
@@ -152,16 +162,22 @@ class Objective(Kernel):
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         """Each unit's unweighted log likelihood, and its gradient as a column."""
 
+    def block_values(self, theta: Floats, block: Sample) -> Floats:
+        return self.block_scores(theta, block)[0]
+
+    def block_posterior(self, theta: Floats, block: Sample) -> Posterior:
+        raise NotImplementedError
+
     def block_value(self, theta: Floats, block: Sample) -> float:
         return self.evaluate_block(theta, block, Need.GRADIENT).value
 
     def draws(self, sample: Sample) -> int:
-        return sample.draws or self.problem.number_of_draws
+        return sample.count or self.problem.number_of_draws
 
     def on_few_draws(self, sample: Sample) -> Sample | None:
         """The same units on their first few draws, if that is much quicker than on them all."""
         is_cheap = _FEW_DRAWS_SHARE * self.draws(sample) >= _FEW_DRAWS and not self.cost.other_draws
-        return replace(sample, draws=_FEW_DRAWS) if is_cheap else None
+        return replace(sample, draws=_FEW_DRAWS) if is_cheap and not sample.points else None
 
     def prepare(self, need: Need) -> None:
         """Start, in the background, any compilation that ``need`` will call for."""
@@ -169,10 +185,14 @@ class Objective(Kernel):
     def total(
         self, function: Callable[[Any, Sample], Result], sample: Sample, need: Need = Need.GRADIENT
     ) -> Result:
-        """Σ function(objective, block). Lists are joined in the order of the units."""
+        """Σ function(objective, block)."""
         cost = self.cost.hessian if Need.HESSIAN in need else self.cost.gradient
         work = cost * len(sample) * self.draws(sample) / self.problem.number_of_draws
         return self.sum_of(function, sample, self.block_rows(sample, need), work)
+
+    def by_unit(self, function: Callable[[Any, Sample], Floats], sample: Sample) -> Floats:
+        """The results of function(objective, block), whose last axis is the units."""
+        return in_unit_order(self.total(partial(with_units, function), sample), sample)
 
     def evaluate(self, theta: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
         with np.errstate(all='ignore'):
@@ -187,7 +207,7 @@ class Objective(Kernel):
 
     def values(self, theta: Floats, sample: Sample) -> Floats:
         """The unweighted log likelihood of each unit of the sample."""
-        return np.concatenate(self.total(partial(_values, theta), sample))
+        return self.by_unit(partial(_values, theta), sample)
 
     def bhhh_along(self, theta: Floats, sample: Sample, directions: Floats) -> Floats:
         """Dᵀ·BHHH·D. The scores are projected before they are squared, which keeps their digits."""

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from biogeme_star import graph
-from biogeme_star.arrays import Floats, Integers
+from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.engine.circuit import UNIT
@@ -23,7 +23,7 @@ from biogeme_star.errors import NotApplicable
 from biogeme_star.graph import Node, Op
 from biogeme_star.graph.log_domain import in_log_domain, with_scaled_ratios
 from biogeme_star.graph.numeric import Program
-from biogeme_star.likelihood.objective import Builder, Cost, Kernel, Need
+from biogeme_star.likelihood.objective import Builder, Cost, Kernel, Need, in_unit_order, with_units
 from biogeme_star.likelihood.reference.general import GeneralObjective
 from biogeme_star.memory import rows_in_block
 
@@ -77,9 +77,9 @@ def _quantiles(values: Floats, shares: Sequence[float]) -> Floats:
 
 def _of_block(
     thetas: Floats, shares: Sequence[float] | None, simulator: 'Simulator', block: Sample
-) -> list[Floats]:
+) -> Floats:
     values = simulator.block_values(thetas, block)
-    return [values if shares is None else _quantiles(values, shares)]
+    return values if shares is None else _quantiles(values, shares)
 
 
 class Simulator(Kernel):
@@ -143,13 +143,11 @@ class Simulator(Kernel):
         return result
 
     def __call__(
-        self, thetas: Floats, shares: Sequence[float] | None = None, units: Integers | None = None
+        self, thetas: Floats, sample: Sample, shares: Sequence[float] | None = None
     ) -> Floats:
-        """Values by point, formula and unit. With ``shares``, those quantiles over the points."""
-        sample = Sample.from_weights(self.problem.weights)
-        sample = sample if units is None else sample[units]
+        """Values by theta, formula and unit. With ``shares``, those quantiles over the thetas."""
         room = rows_in_block(len(thetas) * len(self._program.outputs) / _KEPT_BLOCKS)
         rows = min(self.block_rows(sample, Need.GRADIENT), room)
         work = self.cost.gradient * len(sample) * len(thetas)
-        blocks = self.sum_of(partial(_of_block, thetas, shares), sample, rows, work)
-        return np.concatenate(blocks, axis=2)
+        function = partial(with_units, partial(_of_block, thetas, shares))
+        return in_unit_order(self.sum_of(function, sample, rows, work), sample)

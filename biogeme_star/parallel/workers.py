@@ -141,8 +141,10 @@ class Scattered:
         ):
             if len(own):
                 weights, shifted = self._problem.weights[a:b], replace(own, units=own.units - a)
-                is_whole = len(own) == np.count_nonzero(weights) and np.array_equal(
-                    own.weights, weights[shifted.units]
+                is_whole = (
+                    own.points is None
+                    and len(own) == np.count_nonzero(weights)
+                    and np.array_equal(own.weights, weights[shifted.units])
                 )
                 samples[k] = None if is_whole else shifted
         return samples

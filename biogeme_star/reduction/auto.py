@@ -85,8 +85,6 @@ class Auto(Schedule):
             # Far from the optimum, a small sample leads the same way as the full data.
             if progress.gain > _WORTH_STARTING * self._sampling_error(plan.curvature_sample):
                 self._plan = Plan(plan.curvature_sample)
-            elif plan.curvature_sample.draws:
-                self._change(lambda: self._on_more_draws(plan))
         else:
             self._slow_steps += not progress.accepted or progress.gain > _SLOW * last_gain
             self._enlarge_hessian_if_due(plan)
@@ -113,8 +111,6 @@ class Auto(Schedule):
 
     def _on_more_draws(self, plan: Plan) -> Plan:
         full, more = self.population.full, int(_SHARE_OF_DRAWS * self.population.number_of_draws)
-        if plan.is_full:
-            return plan
         assert plan.sample.draws
         if 2 * plan.sample.draws > more:
             return self._with_hessian_of(plan.sample)

@@ -1,6 +1,7 @@
 """Reduce a Biogeme database to fewer, weighted rows."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -97,7 +98,7 @@ class DatabaseReducer:
             kept = self._buckets.by_width(width, rng, self._max_weight)
         else:
             kept = self._buckets.by_size(size, rng, self._max_weight, cuts)
-        return Sample(self._units.units[kept.rows], kept.weights)
+        return replace(self._units[kept.rows], weights=kept.weights)
 
     def reduce(self, *, size: int | None = None, width: float | None = None) -> Database:
         """A new database of ``size`` rows (persons in a panel), or of buckets of ``width``.

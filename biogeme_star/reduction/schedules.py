@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.reduction.reducer import DatabaseReducer
@@ -49,9 +48,6 @@ class Progress:
     #: The norm of the relative gradient after the step over that before it.
     gradient_ratio: float
     accepted: bool
-    #: Where the search stands, and the log likelihood there on the plan's sample.
-    theta: Floats
-    value: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +56,15 @@ class Population:
 
     problem: Problem
     full: Sample
-    #: Those of which a sample may take the first few. Matched points count as 1.
-    number_of_draws: int
 
     @classmethod
-    def of(cls, problem: Problem, weights: Floats | None = None) -> 'Population':
-        full = Sample.from_weights(problem.weights if weights is None else weights)
-        return cls(problem, full, problem.number_of_draws)
+    def of(cls, problem: Problem) -> 'Population':
+        return cls(problem, Sample.from_weights(problem.weights))
+
+    @property
+    def number_of_draws(self) -> int:
+        """Those of which a sample may take the first few. Of points, it takes all."""
+        return 1 if self.full.points else self.problem.number_of_draws
 
     @cached_property
     def reducer(self) -> DatabaseReducer:
@@ -83,7 +81,8 @@ class Population:
             )
             for start, stop in pairwise(np.arange(runs + 1) * len(full) // runs)
         ]
-        return Sample(np.hstack([x.units for x in parts]), np.hstack([x.weights for x in parts]))
+        kept = full[np.searchsorted(full.units, np.hstack([x.units for x in parts]))]
+        return replace(kept, weights=np.hstack([x.weights for x in parts]))
 
 
 class Schedule:

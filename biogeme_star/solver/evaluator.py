@@ -7,7 +7,6 @@ import numpy as np
 from biogeme_star.arrays import Bounds, Floats, Mask
 from biogeme_star.data.blocks import Sample
 from biogeme_star.likelihood.objective import Evaluation, Need, Objective
-from biogeme_star.reduction.anchor import Anchored
 from biogeme_star.reduction.schedules import Population
 from biogeme_star.solver.step import parameter_scales
 
@@ -47,19 +46,12 @@ class Evaluator:
         """For each parameter, whether no bound lies that way."""
         return np.isinf(np.where(direction > 0, self.upper, self.lower))
 
-    def count(self, sample: Sample, need: Need) -> None:
+    def __call__(self, theta: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
         draws = self.objective.draws(sample) / self.objective.problem.number_of_draws
         share = len(sample) / len(self.full) * draws
         self.epochs += share
         self.hessian_epochs += share * (Need.HESSIAN in need)
-
-    def __call__(self, theta: Floats, sample: Sample, need: Need = Need.GRADIENT) -> Evaluation:
-        anchor = sample.anchor if isinstance(sample, Anchored) else None
-        if anchor and np.array_equal(theta, anchor.theta) and Need.BHHH not in need:
-            return anchor.corrected(theta, anchor.reduced)
-        self.count(sample, need)
-        found = self.objective.evaluate(theta, sample, need)
-        return anchor.corrected(theta, found) if anchor else found
+        return self.objective.evaluate(theta, sample, need)
 
     def with_differenced_hessian(self, theta: Floats, evaluation: Evaluation) -> Evaluation:
         """Add a Hessian from differences of full-data gradients, taken within the bounds."""

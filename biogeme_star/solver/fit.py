@@ -3,7 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
@@ -12,31 +12,31 @@ import numpy as np
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Mask
 from biogeme_star.data.blocks import Sample
+from biogeme_star.data.forms import Form
 from biogeme_star.data.problem import Problem
-from biogeme_star.errors import DataError
 from biogeme_star.graph import Op
 from biogeme_star.graph.landscape import parameter_products, share_parameters
 from biogeme_star.graph.roles import loadings, shape_parameters
-from biogeme_star.likelihood.engine import EngineObjective
-from biogeme_star.likelihood.objective import Evaluation, Need, Objective
+from biogeme_star.likelihood.objective import Evaluation, Objective
 from biogeme_star.likelihood.rebased import Rebased
 from biogeme_star.likelihood.reference.general import GeneralObjective
 from biogeme_star.likelihood.selection import Selection
 from biogeme_star.options import Method
-from biogeme_star.reduction.auto import Auto
-from biogeme_star.reduction.matched import Matched, PointSets
-from biogeme_star.reduction.rounds import Rounds
-from biogeme_star.reduction.schedules import Population, Published, Schedule, Uniform
+from biogeme_star.reduction.points import first_survey
+from biogeme_star.solver.accuracy import VALUE_TOLERANCE
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.information import Information, information_at, without_scores
+from biogeme_star.solver.integration import Integration, Refinement, of_given_draws
 from biogeme_star.solver.journal import Observer
 from biogeme_star.solver.labels import Labels
 from biogeme_star.solver.outcome import Outcome, without_collinearity
 from biogeme_star.solver.records import Settings, Solution, Status
 from biogeme_star.solver.restraints import Roles
-from biogeme_star.solver.search import Search
-from biogeme_star.solver.start import is_possible, is_usable, usable_start
+from biogeme_star.solver.stages import Stages
 from biogeme_star.threads import single_threaded_blas
+
+# The initial log likelihood only enters the ρ², so a deviation of this share of it is enough.
+_INITIAL_ERROR = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,8 @@ class Fit:
     #: Whether the weights are sampling weights, and the number of clusters if there are any.
     sampled: bool
     clusters: int
+    #: ``None`` without integrals, and under ``integration='draws'``.
+    integration: Integration | None
 
     @property
     def converged(self) -> bool:
@@ -90,25 +92,24 @@ class Estimator:
         draws = {name: source for name, source in problem.draws.items() if name in used}
         self.problem, self.options = replace(problem, draws=draws), options
         self._lock = threading.Lock()
-        self._selection: Selection | None = None
-        self._sets: dict[Objective, PointSets] = {}
+        self._selections: dict[Form, Selection] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Estimator, (self.problem, self.options)
 
+    def selection_in(self, form: Form) -> Selection:
+        with self._lock:
+            if form not in self._selections:
+                shortcuts, threads = (
+                    self.options.algorithm.evaluator == 'auto',
+                    self.options.threads,
+                )
+                self._selections[form] = Selection(form.of(self.problem), shortcuts, threads)
+            return self._selections[form]
+
     @property
     def selection(self) -> Selection:
-        with self._lock:
-            if self._selection is None:
-                shortcuts = self.options.algorithm.evaluator == 'auto'
-                self._selection = Selection(self.problem, shortcuts, self.options.threads)
-            return self._selection
-
-    def _point_sets(self, objective: Objective) -> PointSets:
-        with self._lock:
-            if objective not in self._sets:
-                self._sets[objective] = PointSets(objective)
-            return self._sets[objective]
+        return self.selection_in(Form())
 
     def among(self, names: set[str]) -> Mask:
         return np.array([name in names for name in self.problem.model.names])
@@ -127,19 +128,6 @@ class Estimator:
     def labels(self) -> Labels:
         return Labels(self.problem)
 
-    def _schedule(self, population: Population, evaluator: Evaluator) -> Schedule:
-        algorithm, objective = self.options.algorithm, evaluator.objective
-        rng = np.random.default_rng(self.options.seed or 0)
-        if algorithm.schedule == 'full':
-            return Schedule(population)
-        if algorithm.schedule == 'auto':
-            if isinstance(objective, EngineObjective) and self.problem.draws:
-                newton = self.settings(objective).newton
-                return Rounds(population, rng, objective, evaluator.count, newton)
-            return Auto(population, rng, objective.cost)
-        kind = Published if algorithm.schedule == 'published' else Uniform
-        return kind(population, rng, algorithm.initial_width)
-
     def settings(self, objective: Objective) -> Settings:
         """Users switch Hessians off because Biogeme's are dear. Those of a fast path are not."""
         settings = self.options.settings
@@ -154,54 +142,99 @@ class Estimator:
         self,
         start: Floats,
         weights: Floats | None = None,
-        observer: Observer = lambda *_: None,
+        observer: Observer = lambda _: None,
         is_refit: bool = False,
         initial_value: float | None = None,
+        integration: Integration | None = None,
     ) -> Fit:
-        """A refit keeps the signs of its start. Giving the ``initial_value`` saves a pass."""
-        population = Population.of(self.problem, weights)
+        """A refit starts near its optimum, and may take the ``integration`` of the first fit.
+
+        Giving the ``initial_value`` saves a pass.
+        """
+        units = Sample.from_weights(self.problem.weights if weights is None else weights)
         # Overflow is an ordinary event at a trial point, and the search tests for it.
         with single_threaded_blas(), np.errstate(all='ignore'):
             while True:
-                objective = self.selection.objective
-                fit = self._fit(objective, population, start, observer, is_refit, initial_value)
-                if self.selection.confirm(objective, fit.solution.theta):
-                    return fit
+                began, (algorithm, seed) = (
+                    time.perf_counter(),
+                    (self.options.algorithm, self.options.seed),
+                )
+                stages = Stages(algorithm, self.settings, self.roles, seed, observer)
+                solution, used = self._searched(stages, start, units, is_refit, integration)
+                selection = self.selection_in(used.form if used else Form())
+                if selection.confirm(stages.evaluator.objective, solution.theta):
+                    break
+            if initial_value is None:
+                initial_value = self._initial_value(stages, units, used)
+            fit = self._judged(stages.evaluator, solution, used, not is_refit, initial_value)
+        return replace(fit, reason=selection.reason, seconds=time.perf_counter() - began)
 
-    def _fit(
+    def _searched(
         self,
-        objective: Objective,
-        population: Population,
+        stages: Stages,
         start: Floats,
-        observer: Observer,
+        units: Sample,
         is_refit: bool,
-        initial_value: float | None,
+        given: Integration | None,
+    ) -> tuple[Solution, Integration | None]:
+        def objective_in(form: Form) -> Objective:
+            return self.selection_in(form).objective
+
+        if given is not None and (points := given.points) is not None:
+            full = replace(units, points=points[np.searchsorted(points.units, units.units)])
+            solution = stages(objective_in(given.form), full, start, held=given.held)
+            return solution, replace(given, value_shift=0.0)
+        if self.problem.model.random_variables:
+            # A deviation has the sign of its start, or else is positive.
+            signs = np.where(start == 0, np.finfo(np.float64).eps, start)
+            mirrored = partial(self.labels.with_signs_of, signs, scales=np.ones(len(start)))
+            solution, found = Refinement(objective_in, stages, mirrored).run(start, units, is_refit)
+            return stages.joined(solution), found
+        solution = stages(objective := self.selection.objective, units, start)
+        if self.problem.draws and self.options.algorithm.integration == 'adaptive' and not is_refit:
+            return solution, of_given_draws(objective, solution, units)
+        return solution, None
+
+    def _initial_value(self, stages: Stages, units: Sample, used: Integration | None) -> float:
+        initial = self.problem.model.initial
+        if used is not None and used.points is not None:
+            objective = self.selection_in(
+                replace(used.form, centred=frozenset(), centre=())
+            ).objective
+            return (
+                first_survey(objective, initial, units)
+                .resolved(VALUE_TOLERANCE, _INITIAL_ERROR)
+                .value
+            )
+        if np.array_equal(stages.start, initial):
+            return stages.at_start.value
+        return stages.evaluator.objective.value(initial, units)
+
+    def _judged(
+        self,
+        evaluator: Evaluator,
+        solution: Solution,
+        integration: Integration | None,
+        with_errors: bool,
+        initial_value: float,
     ) -> Fit:
-        began = time.perf_counter()
-        problem, model, settings = self.problem, self.problem.model, self.settings(objective)
-        objective.prepare(
-            Need.HESSIAN if settings.second_derivatives == 'analytical' else Need.BHHH
+        problem, model, settings = (
+            self.problem,
+            self.problem.model,
+            self.settings(evaluator.objective),
         )
-        if (
-            self.options.algorithm.schedule == 'auto'
-            and (point_sets := self._point_sets(objective)).sizes
-        ):
-            objective = Matched(point_sets, population.full)
-            population = replace(population, number_of_draws=1)
-        evaluator = Evaluator(objective, population)
-        schedule = self._schedule(population, evaluator)
-        search = Search(evaluator, settings, self.roles, schedule, observer)
-        solution, initial_value = self._searched(evaluator, search, start, is_refit, initial_value)
         plain = Outcome.of(evaluator, solution)
-        outcome = without_collinearity(plain, population, settings)
+        outcome = without_collinearity(plain, evaluator, settings)
 
         solution, diagnosis = outcome.solution, outcome.diagnosis
         if self.options.settings.second_derivatives == 'never':
             solution = replace(solution, evaluation=replace(solution.evaluation, hessian=None))
         kept = diagnosis.meaningful & plain.diagnosis.meaningful
-        information = information_at(
-            outcome.objective, solution, population.full, kept, not is_refit
-        )
+        ridges = held = np.zeros(len(model.names), dtype=bool)
+        if integration is not None:
+            ridges, held = integration.ridges, integration.held
+        kept &= np.outer(~held, ~held)
+        information = information_at(outcome.objective, solution, evaluator.full, kept, with_errors)
         unidentified, diverging = diagnosis.unidentified, diagnosis.diverging
         if isinstance(rebased := outcome.objective, Rebased):
             gradient = np.linalg.solve(rebased.basis.T, solution.evaluation.gradient)
@@ -214,58 +247,24 @@ class Estimator:
             scales = solution.evaluation.score_deviations(evaluator.mean_weight)
             unidentified = unidentified | self.labels.coinciding(solution.theta, scales)
         vanished = without_scores(plain.solution.evaluation, information)
+        unidentified = unidentified | ridges & ~diverging
+        if integration is not None:
+            value = solution.evaluation.value + integration.value_shift
+            solution = replace(solution, evaluation=replace(solution.evaluation, value=value))
+            if integration.widening is not None:
+                information = information.widened(*integration.widening)
         return Fit(
             solution=solution,
             information=information,
-            path=objective.path,
-            reason=self.selection.reason,
+            path=evaluator.objective.path,
+            reason=None,
             unidentified=tuple(compress(model.names, unidentified)),
             diverging=tuple(compress(model.names, diverging)),
             without_scores=tuple(compress(model.names, vanished & ~unidentified & ~diverging)),
             used_hessians=settings.newton,
             initial_value=initial_value,
-            seconds=time.perf_counter() - began,
+            seconds=0.0,
             sampled=problem.sampled,
             clusters=0 if problem.clusters is None else int(problem.clusters.max()) + 1,
-        )
-
-    def _searched(
-        self,
-        evaluator: Evaluator,
-        search: Search,
-        start: Floats,
-        is_refit: bool,
-        initial_value: float | None,
-    ) -> tuple[Solution, float]:
-        """The solution on all the draws, and the log likelihood at the model's initial values."""
-        model, objective = self.problem.model, evaluator.objective
-        theta, there = usable_start(evaluator, start)
-        if isinstance(objective, Matched) and not is_usable(there):
-            objective.use_all_draws()
-            theta, there = usable_start(evaluator, start)
-        if not is_usable(there):
-            raise self._undefined(objective, evaluator.full, theta)
-        solution = search.run(theta, there, [] if is_refit else self.roles.loadings)
-        if isinstance(objective, Matched):
-            solution = search.refined(solution, objective)
-            if initial_value is None:
-                initial_value = objective.exact_value(model.initial)
-            return replace(solution, epochs=solution.epochs + objective.epochs), initial_value
-        if initial_value is None and not np.array_equal(theta, model.initial):
-            initial_value = objective.value(model.initial, evaluator.full)
-        return solution, there.value if initial_value is None else initial_value
-
-    def _undefined(self, objective: Objective, full: Sample, theta: Floats) -> DataError:
-        table = self.problem.table
-        rows = np.zeros(table.rows, dtype=bool)
-        rows[table.rows_of(full.units[~is_possible(objective.values(theta, full))])] = True
-        if rows.any():
-            return DataError(
-                f'The likelihood is 0 or undefined in {table.locate(rows)}, at the starting values '
-                'and at every other point tried. Look for the log of 0, a division by 0 or a '
-                'choice that the model rules out.'
-            )
-        return DataError(
-            'The gradient of the log likelihood is not finite at the starting values, nor at any '
-            'other point tried. Look for a root, a power or a logarithm of 0.'
+            integration=integration,
         )

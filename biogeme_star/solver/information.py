@@ -93,6 +93,17 @@ class Information:
         kept = np.outer(~held, ~held)
         return replace(self, hessian=self.hessian * kept, bhhh=self.bhhh * kept)
 
+    def widened(self, factor: float, addend: Floats) -> 'Information':
+        """With each covariance V of the parameters as factor·V + addend."""
+        if self.basis is not None:
+            addend = np.linalg.solve(self.basis, np.linalg.solve(self.basis, addend).T)
+        if self.hessian is None:
+            return replace(self, bhhh=scaled_inverse(factor * scaled_inverse(self.bhhh) + addend))
+        bread = scaled_inverse(-self.hessian)
+        curvature = scaled_inverse(factor * bread + addend)
+        robust = factor * bread @ self.bhhh @ bread + addend
+        return replace(self, hessian=-curvature, bhhh=curvature @ robust @ curvature)
+
     def root(self, kind: str, without_scores: Mask) -> Floats:
         """R with R·Rᵀ the parameters' covariance. Those ``without_scores`` take the classical."""
         bread, meat = self._sandwiches[kind]

@@ -33,7 +33,7 @@ class Labels:
         normal = np.random.default_rng(0).standard_normal
         known = {
             leaf: draws[leaf.payload].of(slice(units), each)
-            if leaf.op == Op.DRAW
+            if leaf.payload in draws
             else normal((units, each))
             for leaf in graph.find([term], Op.DRAW, Op.RANDOM_VARIABLE)
         }

@@ -62,9 +62,8 @@ class Loop:
         return self.states.fresh(self.journal.best, state.bounds, self.schedule.exact)
 
     def progress(self, before: State, state: State, accepted: bool = False) -> Progress:
-        here = state.theta, state.evaluation.value
         if not state.is_finite:
-            return Progress(np.inf, 1.0, False, *here)
+            return Progress(np.inf, 1.0, False)
         now, then = (float(np.linalg.norm(each.relative_gradient)) for each in (state, before))
         gain = state.model.newton.gain / self.stop.mean_weight
-        return Progress(gain, now / then if then else 1.0, accepted, *here)
+        return Progress(gain, now / then if then else 1.0, accepted)

@@ -6,7 +6,6 @@ import numpy as np
 
 from biogeme_star.likelihood.objective import Objective
 from biogeme_star.likelihood.rebased import Rebased, weak_directions
-from biogeme_star.reduction.schedules import Population
 from biogeme_star.solver.diagnosis import Diagnosis, diagnose
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.records import Settings, Solution, Status
@@ -42,15 +41,15 @@ class Outcome:
         return cls(evaluator.objective, solution, diagnosis)
 
 
-def without_collinearity(outcome: Outcome, population: Population, settings: Settings) -> Outcome:
+def without_collinearity(outcome: Outcome, plain: Evaluator, settings: Settings) -> Outcome:
     """The outcome or, if some variables are nearly collinear, one with all its digits."""
-    objective, solution, full = outcome.objective, outcome.solution, population.full
-    model, theta, bhhh = objective.problem.model, solution.theta, solution.evaluation.bhhh
+    objective, solution, full = outcome.objective, outcome.solution, plain.full
+    theta, bhhh = solution.theta, solution.evaluation.bhhh
     # A search that creeps along such variables looks like one that diverges.
     is_diverging = solution.status is Status.DIVERGING
     if solution.status.is_cut_short or bhhh is None or not np.isfinite(bhhh).all():
         return outcome
-    inside = (model.lower < theta) & (theta < model.upper)
+    inside = (plain.lower < theta) & (theta < plain.upper)
     inside &= ~(outcome.diagnosis.inert | outcome.diagnosis.flat)
     directions = weak_directions(objective, theta, full, bhhh, inside)
     if not directions.size:
@@ -60,15 +59,15 @@ def without_collinearity(outcome: Outcome, population: Population, settings: Set
     )
     # A bound is no longer one coordinate's own, so it is checked afterwards.
     mixed = rebased.support[:, rebased.replaced].any(axis=1)
-    bounds = np.where(mixed, -np.inf, model.lower), np.where(mixed, np.inf, model.upper)
-    evaluator = Evaluator(rebased, population, bounds, objective.problem.magnitudes * ~mixed)
+    bounds = np.where(mixed, -np.inf, plain.lower), np.where(mixed, np.inf, plain.upper)
+    evaluator = Evaluator(rebased, plain.population, bounds, objective.problem.magnitudes * ~mixed)
     start = np.where(inside, np.linalg.solve(rebased.basis, theta), theta)
     search = Search(evaluator, replace(settings, newton=True))
     better = Outcome.of(evaluator, search.run(start, evaluator(start, full)))
     if better.solution.status is Status.INTERRUPTED:
         return replace(outcome, solution=replace(solution, status=Status.INTERRUPTED))
     found = rebased.basis @ better.solution.theta
-    within = ((model.lower <= found) & (found <= model.upper)).all()
+    within = ((plain.lower <= found) & (found <= plain.upper)).all()
     is_plateau = is_diverging and better.diagnosis.unidentified[mixed].any()
     if better.solution.status is not Status.CONVERGED or not within or is_plateau:
         return outcome

@@ -62,6 +62,10 @@ class Iteration:
     theta: Floats
     sample: Sample | None
 
+    def scaled(self, share: float) -> 'Iteration':
+        """The same step, where each of its passes counts as this share of one."""
+        return replace(self, epochs=self.epochs * share, hessian_epochs=self.hessian_epochs * share)
+
     def after(self, last: 'Iteration') -> 'Iteration':
         """The same step, counted on from the last one of another search."""
         totals = ('iteration', 'epochs', 'hessian_epochs', 'elapsed_time')

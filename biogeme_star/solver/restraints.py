@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from biogeme_star.arrays import Bounds, Floats, Mask, any_of
-from biogeme_star.reduction.anchor import Anchored
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.state import State
 
@@ -60,8 +59,7 @@ class Restraints:
         gain = state.model.newton.gain
         if self.is_holding:
             return gain <= _RELEASE * max(abs(state.evaluation.value), 1)
-        is_faithful = state.plan.is_full or isinstance(state.plan.sample, Anchored)
-        return is_faithful and gain < evaluator.mean_weight
+        return state.plan.is_full and gain < evaluator.mean_weight
 
     def relax(self) -> None:
         self._stages.pop()

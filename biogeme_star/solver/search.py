@@ -1,23 +1,19 @@
 """One maximisation: the loop, and all that it leaves out.
 
-That is holding parameters at first, confirming on the full data, leaving saddles, choosing
-signs, and following a parameter that runs away.
+That is holding parameters at first, confirming on the full data, leaving saddles, and
+following a parameter that runs away.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from biogeme_star.arrays import Floats, Mask
+from biogeme_star.arrays import Floats
 from biogeme_star.likelihood.objective import Evaluation
-from biogeme_star.reduction.matched import Matched
 from biogeme_star.reduction.schedules import Schedule
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.journal import Journal, Observer
 from biogeme_star.solver.loop import Loop
-from biogeme_star.solver.mirror import better_mirror_image
 from biogeme_star.solver.records import Settings, Solution, Status
 from biogeme_star.solver.restraints import Restraints, Roles
 from biogeme_star.solver.runaway import Runaway
@@ -26,8 +22,8 @@ from biogeme_star.solver.state import State, States
 from biogeme_star.solver.stopping import StopRule
 from biogeme_star.solver.trust_region import TrustRegion
 
-# From a gain this small, Newton's method needs two or three steps unless there is a kink.
-_NEARLY_THERE, _MOST_LAST_STEPS = 0.01, 5
+# On the first sample, steps that promise less than this in mean weights have come to an end.
+_NEARLY_THERE = 0.01
 # Enough to reach a valley, and to try its other side two or three times.
 _MOST_FIRST_STEPS = 100
 
@@ -55,50 +51,16 @@ class Search:
         self._journal = Journal(evaluator, self._stop, settings.max_iterations, observer)
         self._loop = Loop(schedule, self._states, self._region, self._stop, self._journal)
         self._runaway = Runaway(self._loop, evaluator, self._roles.has_products)
-        self._last_steps = 0
 
-    def run(self, start: Floats, at_start: Evaluation, signs: Sequence[Mask] = ()) -> Solution:
-        """Climb from ``start``, where the full-data evaluation is ``at_start``.
-
-        ``signs`` are groups of parameters that may change sign together to little effect.
-        """
-        self._start, self._signs = start, signs
+    def run(self, start: Floats, at_start: Evaluation) -> Solution:
+        """Climb from ``start``, where the full-data evaluation is ``at_start``."""
         self._journal.begin(start, at_start.value)
-        return self._solution(lambda: self._restrained(start, at_start))
-
-    def refined(self, solution: Solution, objective: Matched) -> Solution:
-        """Go on from a solution on matched points, until it holds for all the draws."""
         try:
-            while not solution.status.is_cut_short and objective.refine(solution.theta):
-                solution = self._solution(partial(self._anew, solution.theta))
-        except KeyboardInterrupt:
-            solution = replace(solution, status=Status.INTERRUPTED)
-        if not solution.status.is_cut_short:
-            return solution
-        objective.use_all_draws()
-        return self._result(self._anew(solution.theta), solution.status)
-
-    def _anew(self, theta: Floats) -> State:
-        """The state after the objective has changed. Coarse points may have led astray."""
-        self._runaway.diverging[:], self._last_steps = False, 0
-        for candidate in (theta, self._start):
-            self._journal.begin(candidate, -np.inf)
-            state = self._confirmed(candidate)
-            if state.is_finite:
-                break
-        self._journal.begin(state.theta, state.evaluation.value)
-        return state
-
-    def _solution(self, first_state: Callable[[], State]) -> Solution:
-        try:
-            state, status = self._to_a_maximum(first_state())
+            state, status = self._to_a_maximum(self._restrained(start, at_start))
         except KeyboardInterrupt:
             status = Status.INTERRUPTED
         if status.is_cut_short:
             state = self._confirmed(self._journal.latest)
-        return self._result(state, status)
-
-    def _result(self, state: State, status: Status) -> Solution:
         here = state.evaluation
         if status is Status.CONVERGED and here.hessian is not None and np.isnan(here.hessian).any():
             # It would give standard errors of 0.
@@ -177,12 +139,8 @@ class Search:
         while True:
             if not state.is_finite:
                 return state, Status.STALLED
-            state = self._loop.climb(
-                state, lambda s: self._runaway.is_suspected(s) or self._lingers(s)
-            )
-            if self._last_steps > _MOST_LAST_STEPS:
-                state = self._off_matched_points(state)
-            elif self._runaway.suspect is not None:
+            state = self._loop.climb(state, self._runaway.is_suspected)
+            if self._runaway.suspect is not None:
                 state = self._runaway.follow(state)
                 if self._runaway.diverging.any():
                     return self._confirmed(state.theta), Status.DIVERGING
@@ -199,30 +157,11 @@ class Search:
                 state = self._states.fresh(higher, state.bounds, state.plan)
                 self._journal.record(state, True, self._region)
 
-    def _lingers(self, state: State) -> bool:
-        """On matched points, whether Newton's method is too slow for a smooth integrand."""
-        objective = self._evaluator.objective
-        if isinstance(objective, Matched) and objective.is_reduced and state.is_exact:
-            is_near = state.model.newton.gain < _NEARLY_THERE * self._stop.mean_weight
-            # Steps along a valley gain little too.
-            self._last_steps += is_near and not self._runaway.growing.any()
-        return self._last_steps > _MOST_LAST_STEPS
-
-    def _off_matched_points(self, state: State) -> State:
-        objective = self._evaluator.objective
-        assert isinstance(objective, Matched)
-        objective.use_all_draws()
-        return self._anew(state.theta)
-
     def _higher_theta(self, state: State) -> Floats | None:
-        """A better point than this stationary one, to which no gradient leads."""
-        evaluator, least = self._evaluator, self._stop.least_real_gain(state)
-        attempts = (
-            partial(escape, evaluator, state.theta, state.evaluation, least),
-            partial(onto_bounds, evaluator, state),
-            partial(better_mirror_image, evaluator, state, self._start, self._signs, least),
-        )
-        return next((theta for attempt in attempts if (theta := attempt()) is not None), None)
+        """Better parameters than these stationary ones, to which no gradient leads."""
+        least = self._stop.least_real_gain(state)
+        higher = escape(self._evaluator, state.theta, state.evaluation, least)
+        return onto_bounds(self._evaluator, state) if higher is None else higher
 
     def _confirmed(self, theta: Floats, known: Evaluation | None = None) -> State:
         """The final form of the state, at ``theta`` or else at the best point known."""

@@ -33,8 +33,9 @@ class Optimum:
 class Optima:
     """A regular optimum beats one that runs away. Otherwise the higher wins, or else the first."""
 
-    def __init__(self, first: Optimum, mean_weight: float) -> None:
-        self.mean_weight, self._tie = mean_weight, _TIE * mean_weight
+    def __init__(self, first: Optimum, mean_weight: float, error: float = 0.0) -> None:
+        """Two fits at one optimum differ by up to twice the ``error`` of their integration."""
+        self.mean_weight, self._tie = mean_weight, max(_TIE * mean_weight, 2 * error)
         self.found, self._first, self._best = [first], first, 0
         #: Starts that were not followed to an optimum, and those that ran since the best was found.
         self.dropped = self.since_best = 0

@@ -10,6 +10,7 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.likelihood.objective import Need
+from biogeme_star.reduction.points import Survey, points_of_the_prior
 from biogeme_star.reduction.schedules import Population
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.fit import Estimator
@@ -22,6 +23,8 @@ from biogeme_star.threads import once, single_threaded_blas
 
 # Enough to tell optima apart. Nearly every search that converges takes fewer steps.
 _TOLERANCE, _MOST_STEPS = 1e-4, 80
+# Points lose at least this much, and this many times their variance, which is measured only once.
+_LEAST_ERROR, _ERROR_FACTOR = 0.01, 4
 # The least units, units for each parameter, and draws. Small classes need more to show.
 _SIZES, _SIZES_WITH_CLASSES = (300, 20, 16), (1000, 40, 100)
 
@@ -48,13 +51,15 @@ def _sample(estimator: Estimator, has_classes: bool) -> Sample:
     if 2 * max(least, size) <= len(sample):
         rng = np.random.default_rng(estimator.options.seed or 0)
         sample = population.balanced(max(least, size), rng, cuts=16)
+    if problem.model.random_variables:
+        return points_of_the_prior(problem, sample, int(np.log2(draws)) + 1)
     return replace(sample, draws=draws) if 2 * draws <= problem.number_of_draws else sample
 
 
 class Pilot:
     """It holds its sample alone, so it is quick to send to a worker."""
 
-    def __init__(self, estimator: Estimator, has_classes: bool) -> None:
+    def __init__(self, estimator: Estimator, has_classes: bool, theta: Floats) -> None:
         whole, objective = estimator.problem, estimator.selection.objective
         sample, units = _sample(estimator, has_classes), np.count_nonzero(whole.weights)
         self._problem, self._build = whole.on(sample), objective.builder or type(objective)
@@ -64,16 +69,23 @@ class Pilot:
         self._settings = replace(
             settings, tolerance=max(settings.tolerance, _TOLERANCE), max_iterations=steps
         )
-        self.weights, self.has_few_draws = sample.weights, bool(sample.draws)
+        self.weights, self.has_few_draws = sample.weights, bool(sample.count)
+        self._full = replace(sample, units=np.arange(len(sample)), draws=None)
         self._rows = Sample(sample.units, sample.weights) if len(sample) < units else None
         self._left_out = 1 - len(sample) / units
         self.has_all_rows = len(sample) == units
         self.is_exact = self.has_all_rows and not self.has_few_draws
-        self._share = len(sample) / units * objective.draws(sample) / whole.number_of_draws
-        lost = (units / len(sample) - 1) / 2 + self.has_few_draws
-        #: About how much log likelihood an optimum of the sample is short of the true one.
-        self.error = float(whole.weights.sum() / units * len(whole.model.names) * lost)
+        self._share = len(sample) / units * self._problem.number_of_draws / whole.number_of_draws
         self._prepare()
+        size, by_draws = len(whole.model.names), float(self.has_few_draws)
+        if sample.points is not None:
+            with np.errstate(all='ignore'):
+                errors = Survey(self._objective(), theta, self._full).errors[0]
+            by_draws = min(1, (_LEAST_ERROR + _ERROR_FACTOR * errors @ errors) / size)
+        #: About how much log likelihood an optimum of the sample is short of the true one.
+        self.error = float(
+            whole.weights.sum() / units * size * ((units / len(sample) - 1) / 2 + by_draws)
+        )
 
     def _prepare(self) -> None:
         self._objective = once(partial(self._build, self._problem, 1))
@@ -91,14 +103,14 @@ class Pilot:
         return float(np.linalg.norm(self.weights * (gaps - gaps.mean())) * np.sqrt(self._left_out))
 
     def typical_changes(self, theta: Floats) -> Floats:
-        there = self._objective().evaluate(theta, Sample.from_weights(self.weights), Need.BHHH)
+        there = self._objective().evaluate(theta, self._full, Need.BHHH)
         with np.errstate(all='ignore'):
             deviations = there.score_deviations(float(self.weights @ self._problem.table.lengths))
             return np.nan_to_num(1 / deviations, posinf=0)
 
     def climb(self, start: Floats) -> PilotFit | None:
         """``None`` if the likelihood is undefined there."""
-        model, population = self._problem.model, Population.of(self._problem)
+        model, population = self._problem.model, Population(self._problem, self._full)
         evaluator = Evaluator(objective := self._objective(), population, None, self._magnitudes)
         with single_threaded_blas(), np.errstate(all='ignore'):
             theta, there = usable_start(evaluator, start)
@@ -113,14 +125,6 @@ class Pilot:
         return PilotFit(
             Optimum(solution.theta, solution.evaluation.value, solution.status, unidentified),
             evaluator.epochs * share,
-            tuple(
-                replace(
-                    s,
-                    epochs=s.epochs * share,
-                    hessian_epochs=s.hessian_epochs * share,
-                    sample=self._rows,
-                )
-                for s in solution.iterations
-            ),
+            tuple(replace(step.scaled(share), sample=self._rows) for step in solution.iterations),
             objective.values(solution.theta, population.full),
         )

@@ -11,6 +11,7 @@ from biogeme_star.data.problem import Problem
 from biogeme_star.errors import DataError
 from biogeme_star.parallel.jobs import run_jobs
 from biogeme_star.solver.fit import Estimator, Fit
+from biogeme_star.solver.integration import Integration
 from biogeme_star.solver.records import Status
 from biogeme_star.studies.progress import progress_bar
 
@@ -33,8 +34,13 @@ def uninterrupted(fit: Fit) -> Fit:
     return fit
 
 
-def _refit(estimator: Estimator, start: Floats, weights: Floats) -> Fit:
-    return uninterrupted(estimator.fit(start, weights, is_refit=True, initial_value=np.nan))
+def _refit(
+    estimator: Estimator, start: Floats, weights: Floats, integration: Integration | None = None
+) -> Fit:
+    fit = estimator.fit(
+        start, weights, is_refit=True, initial_value=np.nan, integration=integration
+    )
+    return uninterrupted(fit)
 
 
 def _resampled(problem: Problem, seed: np.random.SeedSequence) -> Floats:
@@ -60,16 +66,17 @@ class _Original:
     #: The reciprocals of the standard errors, roughly.
     scales: Floats
     unidentified: set[str]
+    integration: Integration | None
 
 
 def _replicate(original: _Original, seed: np.random.SeedSequence) -> Floats | None:
     """The estimates, or ``None`` if they do not converge, lose a parameter or swap classes."""
     estimator, labels, start = original.estimator, original.estimator.labels, original.theta
     weights = _resampled(estimator.problem, seed)
-    fit = _refit(estimator, start, weights)
+    fit = _refit(estimator, start, weights, original.integration)
     relabelled = labels.with_classes_of(start, fit.solution.theta, original.scales)
     if relabelled is not None:
-        fit = _refit(estimator, relabelled, weights)
+        fit = _refit(estimator, relabelled, weights, original.integration)
         if labels.with_classes_of(start, fit.solution.theta, original.scales) is not None:
             return None
     if not (fit.converged and original.unidentified.issuperset(fit.unidentified)):
@@ -79,7 +86,9 @@ def _replicate(original: _Original, seed: np.random.SeedSequence) -> Floats | No
 
 def bootstrap(estimator: Estimator, fit: Fit, count: int) -> Bootstrap:
     scales = np.sqrt(np.abs(fit.information.unrebased()[1].diagonal()))
-    original = _Original(estimator, fit.solution.theta, scales, set(fit.unidentified))
+    original = _Original(
+        estimator, fit.solution.theta, scales, set(fit.unidentified), fit.integration
+    )
     seeds = np.random.SeedSequence(estimator.options.seed).spawn(count)
     thetas: dict[int, Floats | None] = {}
     try:

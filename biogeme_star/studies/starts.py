@@ -69,7 +69,12 @@ class _Multistart:
         self._most = math.inf if starts == 'auto' else int(starts)
         self._start = np.clip(start, problem.model.lower, problem.model.upper)
         self._is_concave = is_linear_logit(problem)
-        self.optima = Optima(Optimum.of(first), float(problem.weights[problem.weights > 0].mean()))
+        mean_weight = float(problem.weights[problem.weights > 0].mean())
+        points = first.integration and first.integration.points
+        error = first.integration.value_error if first.integration and points else 0.0
+        self.optima = Optima(
+            Optimum.of(first), mean_weight, error * (mean_weight if problem.sampled else 1)
+        )
         self.best, self.epochs, self._work = first, first.solution.epochs, 0.0
 
     @property
@@ -108,7 +113,7 @@ class _Multistart:
 
     @cached_property
     def _pilot(self) -> Pilot:
-        return Pilot(self._estimator, bool(self._form.mixtures))
+        return Pilot(self._estimator, bool(self._form.mixtures), self.best.solution.theta)
 
     def _counted(self, epochs: float, steps: int) -> float:
         estimator = self._estimator
@@ -194,33 +199,15 @@ class _Multistart:
             is_rival = found.value > ranked[0].optimum.value - pilot.error
             return found.value > anchor.optimum.value - margin and is_rival and not is_lost
 
-        followers = []
         for trial in ranked:
             known = (optimum for other, optimum in basins if self._is_same(trial, other))
             if (optimum := next(known, None)) is not None:
                 optimum.starts += 1
-                followers.append((trial, optimum))
             elif len(basins) <= effort.finalists and is_promising(trial):
                 basins.append((trial, self._finish_trial(trial)))
             else:
                 continue
             optima.dropped -= 1
-        if pilot.has_few_draws and self._form.mixtures and self.best.value != self._first.value:
-            finished = [trial for trial, _ in basins]
-            others = [trial for trial, optimum in followers if optimum is optima.best]
-            self._finish_other_maxima(finished, others, effort.finalists)
-
-    def _finish_other_maxima(
-        self, finished: list[PilotFit], others: list[PilotFit], most: int
-    ) -> None:
-        """A basin has several maxima on all the draws, and few draws cannot tell the highest."""
-        basin = self.optima.best
-        for trial in others:
-            is_new = not any(self.optima.are_tied(trial.optimum, f.optimum) for f in finished)
-            if is_new and len(finished) <= most:
-                finished.append(trial)
-                self._finish_trial(trial)
-                basin.starts -= 1
 
     def _is_same(self, trial: PilotFit, other: PilotFit) -> bool:
         distance = self._pilot.weights @ (trial.values - other.values) ** 2

@@ -7,7 +7,7 @@ from biogeme.expressions import Variable
 from biogeme.results_processing import EstimationResults
 from builders import logit_model
 from cases.families import beta, database_of, loglogit, quiet_model, random_model, trips, utilities
-from helpers import assert_same_optimum, errors, star
+from helpers import assert_same_optimum, errors, on_draws, star
 from numpy.testing import assert_allclose
 
 from biogeme_star import DatabaseReducer, OptionError, StarNewton
@@ -23,7 +23,7 @@ def meaning(results):
 
 @pytest.mark.parametrize('family', ['logit', 'nested', 'mixed', 'panel', 'latent_class_panel'])
 def test_survey_weights_give_the_oracles_sandwich(family):
-    results = star(random_model(family, 5))
+    results = on_draws(random_model(family, 5))
     assert meaning(results) == 'sampling weights'
     assert faults(results, random_model(family, 5)) == []
 

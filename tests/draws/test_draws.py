@@ -19,14 +19,12 @@ from biogeme.expressions import (
 )
 from builders import logit_model, normal_time, short_panel
 from cases.families import SENIOR, beta, logit, trajectory, trips, utilities
-from helpers import ENGINE, assert_matches_biogeme, star
+from helpers import ENGINE, ON_DRAWS, assert_matches_biogeme, on_draws, star
 from numpy.testing import assert_allclose
 
-from biogeme_star import ModelError, memory, star_newton
+from biogeme_star import ModelError, memory
 from biogeme_star.draws.normal_draws import make_normal
-from biogeme_star.draws.shuffle import shuffle
 from biogeme_star.draws.sources import StoredDraws
-from biogeme_star.draws.twister import Twister
 from biogeme_star.host.read import draws as host_draws
 
 
@@ -52,23 +50,8 @@ def test_draws_are_biogemes_own_stored_or_streamed(kind, in_memory, shape, monke
         assert_allclose(ours, expected[units, :count], rtol=1e-9, atol=1e-13)
 
 
-@pytest.mark.parametrize('words_used', [0, 1, 623, 624, 1001])
-def test_the_twister_is_numpys_from_any_word_on_and_hands_its_stream_back(words_used):
-    ours, theirs = (np.random.MT19937(words_used) for _ in range(2))
-    for bits in (ours, theirs):
-        bits.random_raw(words_used)
-    twister, generator = Twister.like(ours), np.random.Generator(theirs)
-    for count in (0, 1, 7, 8, 9, 311, 312, 2048, 2049, 10_003):
-        numbers = np.full(count + 9, -1.0)
-        twister.skip(count)
-        twister.fill(numbers[:count])
-        assert list(numbers) == [*generator.random(2 * count)[count:], *[-1] * 9]
-    twister.hand_over(ours)
-    assert list(ours.random_raw(2000)) == list(theirs.random_raw(2000))
-
-
 def test_another_global_generator_gives_biogemes_draws_too(monkeypatch):
-    monkeypatch.setattr(host_draws, '_MOST_STORED_FOR_ONE', 0)
+    monkeypatch.setattr(host_draws, '_MOST_STORED_BYTES', 0)
     model, types, usual = logit_model(trips(5)), {'a': 'NORMAL'}, np.random.get_bit_generator()
     try:
         np.random.set_bit_generator(np.random.PCG64(1))
@@ -77,17 +60,7 @@ def test_another_global_generator_gives_biogemes_draws_too(monkeypatch):
         expected = DrawFactory(None).generate_draws(types, ['a'], 5, 2000)
     finally:
         np.random.set_bit_generator(usual)
-    assert_allclose(found.values, expected[..., 0], rtol=1e-9, atol=1e-13)
-
-
-@pytest.mark.parametrize('size', [1, 2, 3, 256, 257, 200_000])
-def test_the_shuffle_is_numpys_and_uses_as_much_of_the_stream(size):
-    outcomes = []
-    for function in (shuffle, np.random.shuffle):
-        np.random.seed(size)  # noqa: NPY002
-        function(numbers := np.arange(size, dtype=float))
-        outcomes.append([*numbers, np.random.random()])  # noqa: NPY002
-    assert outcomes[0] == outcomes[1]
+    assert_allclose(found.of(slice(None)), expected[..., 0], rtol=1e-9, atol=1e-13)
 
 
 @pytest.mark.versions
@@ -119,7 +92,7 @@ def test_what_follows_has_biogemes_draws_whatever_came_before(before):
         simulated = model.simulate(dict.fromkeys(results.beta_names, 0.5))
         return results.final_log_likelihood, simulated, np.random.random()  # noqa: NPY002
 
-    found, expected = study(algorithm=star_newton), study()
+    found, expected = study(algorithm=ON_DRAWS), study()
     assert found[0] == pytest.approx(expected[0], abs=1e-5)
     pd.testing.assert_frame_equal(found[1], expected[1])
     assert found[2] == expected[2]
@@ -127,14 +100,14 @@ def test_what_follows_has_biogemes_draws_whatever_came_before(before):
 
 @pytest.mark.versions
 def test_a_fresh_object_validates_on_biogemes_folds_and_draws():
-    results = star(pseudo_random_model())
-    found = pseudo_random_model().validate(results, slices=2, algorithm=star_newton)
+    results = on_draws(pseudo_random_model())
+    found = pseudo_random_model().validate(results, slices=2, algorithm=ON_DRAWS)
     for ours, theirs in zip(found, pseudo_random_model().validate(results, slices=2), strict=True):
         pd.testing.assert_frame_equal(ours.simulated_values, theirs.simulated_values, atol=2e-3)
 
 
 def test_few_draws_get_biogemes_warning(caplog):
-    star(pseudo_random_model())
+    on_draws(pseudo_random_model())
     assert 'The number of draws (10) is low' in caplog.text
 
 
@@ -144,7 +117,7 @@ def test_two_names_on_one_halton_sequence_are_refused(other, panel):
     linear = utilities(random('time', 'NORMAL_HALTON2'), random('cost', other))
     formula = log(MonteCarlo(trajectory(linear) if panel else logit(linear)))
     with pytest.raises(ModelError, match=r"'xi_time' and 'xi_cost' .* own base"):
-        star(logit_model(short_panel(), formula, panel=panel))
+        on_draws(logit_model(short_panel(), formula, panel=panel))
 
 
 @pytest.mark.parametrize('apart', ['classes', 'integrals', 'segments', 'dummies'])
@@ -171,7 +144,7 @@ def test_one_monte_carlo_inside_another_is_refused_and_the_remedy_works():
         return logit_model(frame, formula, panel=True, number_of_draws=4)
 
     with pytest.raises(ModelError, match=r'inside another.*IntegrateNormal'):
-        star(build(MonteCarlo, Draws('task', 'NORMAL_HALTON3')))
+        on_draws(build(MonteCarlo, Draws('task', 'NORMAL_HALTON3')))
     remedy = lambda: build(lambda p: IntegrateNormal(p, 'task'), RandomVariable('task'))  # noqa: E731
     assert_matches_biogeme(remedy, ENGINE, evaluators=['auto'])
 
@@ -197,7 +170,7 @@ def test_the_memory_check_knows_containers_and_jobs(limit, tmp_path, monkeypatch
         monkeypatch.setenv(limit, str(megabytes // (2 if limit.endswith('CPU') else 1)))
     formula = log(MonteCarlo(logit(normal_time(kind='NORMAL_MLHS'))))
     with pytest.raises(ModelError, match=r'0\.8 GB, and 0\.2 GB are free'):
-        star(logit_model(trips(1000), formula, number_of_draws=100_000))
+        on_draws(logit_model(trips(1000), formula, number_of_draws=100_000))
 
 
 @pytest.mark.parametrize(

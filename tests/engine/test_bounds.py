@@ -76,7 +76,7 @@ def test_random_mixtures_have_the_oracles_derivatives_in_the_corners(seed, evalu
         return logit_model(frame, formula, 'w', seed % 2, number_of_draws=6)
 
     (objective, problem), oracle = (
-        objective_of(build(), StarNewton(evaluator=evaluator)),
+        objective_of(build(), StarNewton(integration='draws', evaluator=evaluator)),
         Oracle(build()),
     )
     names = problem.model.names

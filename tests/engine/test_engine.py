@@ -135,7 +135,7 @@ def many_parameters(mixed, panel):
 )
 def test_large_outer_products_and_fewer_draws_agree_with_the_general_path(mixed, panel):
     (engine, problem), (general, _) = (
-        objective_of(many_parameters(mixed, panel), StarNewton(evaluator=name))
+        objective_of(many_parameters(mixed, panel), StarNewton(integration='draws', evaluator=name))
         for name in ('auto', 'biogeme')
     )
     assert engine.passes.hessian.outer_products

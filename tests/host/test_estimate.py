@@ -25,6 +25,7 @@ from helpers import (
     ENGINE,
     GENERAL,
     assert_same_optimum,
+    on_draws,
     path_of,
     ran_star,
     star,
@@ -84,8 +85,8 @@ def swissmetro_model(frame, kind):
 def test_swissmetro_agrees_with_stock_biogeme(swissmetro_frame, kind, path):
     expected = swissmetro_model(swissmetro_frame, kind).estimate()
     assert not ran_star(expected)
-    tuned = star(swissmetro_model(swissmetro_frame, kind))
-    general = star(
+    tuned = on_draws(swissmetro_model(swissmetro_frame, kind))
+    general = on_draws(
         swissmetro_model(swissmetro_frame, kind), evaluator='biogeme', schedule='published'
     )
     assert (path_of(tuned), path_of(general)) == (path, GENERAL)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import termios
+from dataclasses import fields
 from inspect import signature
 from pathlib import Path
 
@@ -31,12 +32,21 @@ from builders import (
     short_panel,
 )
 from cases.families import SENIOR, beta, database_of, loglogit, random_model, trips, utilities
-from helpers import BIOGEME_VERSION, ROOT, assert_same_optimum, errors, ran_star, star
+from helpers import (
+    BIOGEME_VERSION,
+    ON_DRAWS,
+    ROOT,
+    assert_same_optimum,
+    errors,
+    ran_star,
+    star,
+)
 from numpy.testing import assert_allclose
 from packaging.version import Version
 
 import biogeme_star
 from biogeme_star import OptionError, StarNewton, history, star_newton
+from biogeme_star import __main__ as program
 from biogeme_star.likelihood.logit import LogitObjective
 from biogeme_star.solver.fit import Estimator
 
@@ -69,8 +79,8 @@ def test_the_name_works_in_the_constructor_and_in_the_toml_file(calls):
 
 @pytest.mark.parametrize('family', ['logit', 'panel'])
 def test_quick_estimate(family):
-    found = random_model(family, 1).quick_estimate(algorithm=star_newton)
-    stock = random_model(family, 1)
+    found = random_model(family, 3).quick_estimate(algorithm=ON_DRAWS)
+    stock = random_model(family, 3)
     stock.use_flatten_database = stock.database.is_panel()
     assert ran_star(found)
     assert not found.are_derivatives_available
@@ -178,7 +188,7 @@ def test_validate_agrees_with_stock(family, groups, calls):
         return model.validate(model.estimate(**algorithm), slices=2, groups=groups, **algorithm)
 
     expected, fits = folds(), calls(Estimator, 'fit')
-    found = folds(algorithm=star_newton)
+    found = folds(algorithm=ON_DRAWS)
     assert len(fits) == 3
     assert fits[1][0] is fits[2][0]
     for ours, theirs in zip(found, expected, strict=True):
@@ -313,6 +323,18 @@ sys.exit(sibling.STATUS)
     run = run_script(body, '--help', 'a b', **({} if as_module else {'command': installed}))
     assert run.stdout.startswith("__main__ ['study/script.py', '--help', 'a b'] STAR"), run.stderr
     assert run.returncode == 7
+
+
+def test_the_command_takes_the_algorithms_options():
+    def run(*options):
+        body = '\nmodel.estimate()\nprint(sys.argv, model.star_algorithm)'
+        return run_script(body, '--seed', command=(sys.executable, '-m', 'biogeme_star', *options))
+
+    good = run('--integration', 'draws', '--starts=2', '--initial-width', '0.5')
+    expected = StarNewton(integration='draws', starts=2, initial_width=0.5)
+    assert good.stdout.strip() == f"['study/script.py', '--seed'] {expected}", good.stderr
+    assert 'integration' in run('--integration', 'exact').stderr.splitlines()[-1]
+    assert set(program._OPTIONS) == {field.name for field in fields(StarNewton)}
 
 
 def test_a_killed_run_resumes_from_the_saved_iteration():

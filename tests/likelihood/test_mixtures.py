@@ -41,6 +41,7 @@ from helpers import (
     errors,
     evaluate,
     objective_of,
+    on_draws,
     path_of,
     some_point,
     star,
@@ -78,7 +79,7 @@ def test_many_parameters_and_pseudo_random_draws_match_biogeme():
         expected, abs=1e-9
     )
     point = some_point(problem, 0)
-    general, _ = objective_of(build(), StarNewton(evaluator='biogeme'))
+    general, _ = objective_of(build(), StarNewton(integration='draws', evaluator='biogeme'))
     found, other = (evaluate(each, problem, point) for each in (objective, general))
     assert objective.path == ENGINE
     assert_allclose(found.hessian, other.hessian, rtol=1e-9, atol=1e-10)
@@ -103,7 +104,9 @@ def test_an_unsorted_panel_with_a_history_of_1000_choices(evaluator):
     frame = trips(1100, spread=1)
     frame.loc[:999, 'person'] = 5000
     frame = frame.sample(frac=1, random_state=0)
-    objective, problem = objective_of(panel_model(frame, draws=7), StarNewton(evaluator=evaluator))
+    objective, problem = objective_of(
+        panel_model(frame, draws=7), StarNewton(integration='draws', evaluator=evaluator)
+    )
     named = {'b_time': -1.0, 's_time': 0.5, 'b_cost': -0.5, 'asc2': 0.3, 'asc3': 0.6}
     expected = 0
     for draws, (_, rows) in zip(
@@ -175,13 +178,13 @@ def test_a_spread_that_starts_at_zero_leaves_the_saddle(lower, kind, curvature):
 
 def test_early_steps_use_fewer_draws_and_persons_and_the_last_use_all():
     frame = trips(12_000, spread=1)
-    results = star(panel_model(frame, draws=200))
+    results = on_draws(panel_model(frame, draws=200))
     steps, persons = history(results), frame['person'].nunique()
     assert steps['draws'].iloc[0] < 200
     assert steps['rows'].iloc[0] < persons
     assert (steps['draws'].iloc[-1], steps['rows'].iloc[-1]) == (200, persons)
     assert (results.sample_size, results.number_of_observations) == (persons, len(frame))
-    assert_same_optimum(results, star(panel_model(frame, draws=200), schedule='full'))
+    assert_same_optimum(results, on_draws(panel_model(frame, draws=200), schedule='full'))
 
 
 def test_a_panel_is_not_flattened(calls):
@@ -207,7 +210,7 @@ def test_draws_that_cannot_fit_are_refused_with_the_number_that_would(monkeypatc
     monkeypatch.setattr(psutil, 'virtual_memory', lambda: memory)
     formula = log(MonteCarlo(logit(normal_time(kind='NORMAL_MLHS'))))
     with pytest.raises(ModelError, match='At most number_of_draws=3000 would fit'):
-        star(logit_model(trips(1000), formula, number_of_draws=10**9))
+        on_draws(logit_model(trips(1000), formula, number_of_draws=10**9))
 
 
 @pytest.mark.parametrize('panel', [False, True])
@@ -217,6 +220,6 @@ def test_simulate_afterwards_uses_the_draws_of_the_estimation(simulate, panel):
     kernel = logit(normal_time(kind='NORMAL'))
     formula = log(MonteCarlo(PanelLikelihoodTrajectory(kernel) if panel else kernel))
     model = quiet_model(database_of(short_panel(300), panel), formula, number_of_draws=10)
-    results = star(model)
+    results = on_draws(model)
     simulated = simulate(model, results.get_beta_values())
     assert simulated['log_like'].sum() == pytest.approx(results.final_log_likelihood, abs=1e-9)

@@ -23,7 +23,7 @@ from cases.families import (
     trips,
     utilities,
 )
-from helpers import BIOGEME_VERSION, star
+from helpers import BIOGEME_VERSION, ON_DRAWS, on_draws, star
 from numpy.testing import assert_allclose
 from packaging.version import Version
 from scipy.special import log_softmax, softmax
@@ -64,7 +64,7 @@ def test_shares_and_elasticities_are_biogemes_without_a_choice_column(mixed, eva
 def test_every_family_simulates_as_in_biogeme(family):
     ours, theirs = (by_stock(random_model(family, 1, rows=80)) for _ in range(2))
     values = some_values(ours)
-    assert_same_frames(ours.simulate(values, algorithm=star_newton), theirs.simulate(values))
+    assert_same_frames(ours.simulate(values, algorithm=ON_DRAWS), theirs.simulate(values))
 
 
 @pytest.mark.parametrize('seed', range(10))
@@ -79,7 +79,7 @@ def test_random_formulas_simulate_as_in_biogeme(seed, calls):
         return by_stock(quiet_model(database_of(frame, panel), formulas, number_of_draws=6))
 
     runs, values = calls(Workspace, 'run'), some_values(build())
-    assert_same_frames(build().simulate(values, algorithm=star_newton), build().simulate(values))
+    assert_same_frames(build().simulate(values, algorithm=ON_DRAWS), build().simulate(values))
     assert runs
 
 
@@ -194,10 +194,10 @@ def mixed_panel(kind='NORMAL', **options):
 @pytest.mark.versions
 def test_the_initial_likelihood_and_the_draws_after_it_are_biogemes(calls):
     def study(model, **algorithm):
-        return model.calculate_init_likelihood(**algorithm), star(model).initial_log_likelihood
+        return model.calculate_init_likelihood(**algorithm), on_draws(model).initial_log_likelihood
 
     used = calls(Simulator, '__call__')
-    found = study(mixed_panel(), algorithm=star_newton)
+    found = study(mixed_panel(), algorithm=ON_DRAWS)
     assert len(used) == 1
     assert_allclose(found, study(by_stock(mixed_panel())), rtol=1e-11)
 
@@ -218,7 +218,7 @@ def test_a_single_formula_is_biogemes(calls):
         )
 
     used = calls(Simulator, '__call__')
-    assert total(algorithm=star_newton) == pytest.approx(total(), rel=1e-11)
+    assert total(algorithm=ON_DRAWS) == pytest.approx(total(), rel=1e-11)
     assert len(used) == 1
 
 

@@ -16,7 +16,8 @@ from biogeme.expressions import Draws, MonteCarlo, log
 from builders import VALUES, forecast, logit_model
 from cases.classes import latent_class_panel
 from cases.families import beta, logit, random_model, trips, utilities
-from helpers import assert_same_optimum, objective_of, star
+from cases.mixtures import random_mixture
+from helpers import assert_same_optimum, objective_of, on_draws, star
 
 from biogeme_star import ClusterError, ModelError, optima, star_newton
 from biogeme_star.data import columns
@@ -85,12 +86,21 @@ def wait_until_idle(client):
 )
 def test_the_numbers_are_those_of_one_process(client, large, build, calls, monkeypatch):
     monkeypatch.setattr(host_draws, '_MOST_STORED_BYTES', 0)
-    expected = star(build())
+    expected = on_draws(build())
     sent, passes = calls(distributed.Client, 'scatter'), calls(cluster.Scattered, 'total')
     with on_dask():
-        assert figures(star(build())) == figures(expected)
+        assert figures(on_draws(build())) == figures(expected)
     assert len(passes) > 3
     assert [len(parts) for _, parts in sent] == [8]
+
+
+@pytest.mark.parametrize('number', [11, 16], ids=['centred', 'classes'])
+def test_adaptive_points_give_the_numbers_of_one_process(client, large, number, calls):
+    mixture, passes = random_mixture(number, persons=100), calls(cluster.Scattered, 'total')
+    expected = star(mixture.model(), starts=1)
+    with on_dask():
+        assert figures(star(mixture.model(), starts=1)) == figures(expected)
+    assert any(sample.points and sample.points.means.any() for _, _, sample, *_ in passes)
 
 
 def test_stored_halton_draws_are_made_by_the_workers():

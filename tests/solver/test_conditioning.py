@@ -11,7 +11,7 @@ from biogeme.results_processing import EstimationResults
 from builders import logit_model
 from cases.families import MODES, beta, loglogit, trajectory, trips, utilities
 from cases.hostile import HOSTILITIES, Twins
-from helpers import GENERAL, assert_same_optimum, errors, path_of, star
+from helpers import GENERAL, assert_same_optimum, errors, on_draws, path_of, star
 from numpy.testing import assert_allclose
 
 
@@ -24,7 +24,7 @@ def assert_right(twins, results):
 @pytest.mark.parametrize(('seed', 'pair'), list(enumerate(PAIRS)), ids=str)
 def test_hostile_data_gives_the_oracles_estimates_and_errors(seed, pair):
     twins = Twins(*pair, seed, 900)
-    results = star(twins.model())
+    results = on_draws(twins.model())
     assert path_of(results) != GENERAL
     assert_right(twins, results)
 
@@ -69,7 +69,7 @@ def test_a_polynomial_in_calendar_years_keeps_its_errors_in_a_file(degree, bound
 
 def test_a_search_that_creeps_along_calendar_years_is_no_divergence():
     twins = Twins('panel', 'calendar', 815, 400)
-    assert_right(twins, star(twins.model(), starts=1))
+    assert_right(twins, on_draws(twins.model(), starts=1))
 
 
 @pytest.mark.parametrize('starts', [1, 'auto'])

@@ -56,7 +56,9 @@ def test_row_order(family):
     ('family', 'evaluator'), [*((family, 'auto') for family in SOME_FAMILIES), ('panel', 'biogeme')]
 )
 def test_block_size_and_thread_count(family, evaluator, monkeypatch):
-    objective, problem = objective_of(random_model(family, 1), StarNewton(evaluator=evaluator))
+    objective, problem = objective_of(
+        random_model(family, 1), StarNewton(integration='draws', evaluator=evaluator)
+    )
     point = some_point(problem, 0)
     expected = evaluate(objective, problem, point)
     monkeypatch.setattr(objective, 'block_rows', lambda *_: 37)
@@ -222,7 +224,9 @@ def test_80_estimations_in_a_row_leak_nothing():
 def test_working_memory_does_not_grow_with_the_rows(family, evaluator):
     def peak(rows):
         model = random_model(family, 0, rows=rows, number_of_threads=1, number_of_draws=10)
-        objective, problem = objective_of(model, StarNewton(evaluator=evaluator))
+        objective, problem = objective_of(
+            model, StarNewton(evaluator=evaluator, integration='draws')
+        )
         assert evaluator == 'biogeme' or objective.path == FAMILIES[family].path
         sample = Sample.from_weights(problem.weights)
         objective.evaluate(problem.model.initial, sample[:1], EVERYTHING)

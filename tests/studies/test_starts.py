@@ -12,7 +12,7 @@ from cases import CASES
 from cases.base import beta
 from cases.classes import latent_class_panel
 from cases.families import loglogit, random_model, trips, utilities
-from helpers import ROOT, star
+from helpers import ROOT, on_draws, star
 from numpy.testing import assert_allclose
 
 from biogeme_star import OptionError, StarNewton, history, optima, star_newton
@@ -57,10 +57,14 @@ def test_panels_reach_the_best_of_200_independent_starts(seed):
 
 @pytest.mark.parametrize(('seed', 'rows'), [(335, 400), (760, 400), (896, 700), (913, 400)])
 def test_a_latent_variables_effect_is_tried_with_both_signs(seed, rows):
-    single = star(random_model('hybrid', seed, rows), starts=1)
-    searched = star(random_model('hybrid', seed, rows))
+    single = on_draws(random_model('hybrid', seed, rows), starts=1)
+    searched = on_draws(random_model('hybrid', seed, rows))
     assert searched.final_log_likelihood > single.final_log_likelihood + 0.2
     assert searched.get_beta_values()['s_time'] < 0 < single.get_beta_values()['s_time']
+    exact = star(random_model('hybrid', seed, rows)).final_log_likelihood
+    guided = random_model('hybrid', seed, rows)
+    guided.change_init_values(searched.get_beta_values())
+    assert exact > star(guided, starts=1).final_log_likelihood - 0.05
 
 
 def test_a_lower_scout_that_never_came_to_rest_is_not_finished(calls, monkeypatch):
@@ -90,26 +94,6 @@ def test_a_given_number_of_starts_has_lopsided_ones_too(calls):
     results = star(random_model('latent_class', 755, 400), starts=21)
     assert len(with_small_class) == 4
     assert results.optimization_messages['Starts'].startswith('21 run')
-
-
-def test_several_scouts_of_a_better_basin_are_finished_if_they_had_few_draws(calls, monkeypatch):
-    def build():
-        return random_model('mixed_latent_class_panel', 2, 400, number_of_draws=200)
-
-    def onto_bumps_of_the_best(pilot, start):
-        if np.array_equal(start, first.beta_values):
-            return climb(pilot, start)
-        trial = climb(pilot, np.array(best.beta_values))
-        trial.optimum.value += 0.1 * abs(np.sin(start.sum()))
-        return trial
-
-    first, best, climb = star(build(), starts=1), star(build(), starts=13), Pilot.climb
-    monkeypatch.setattr(Pilot, 'climb', onto_bumps_of_the_best)
-    fits = calls(Estimator, 'fit')
-    results = star(build(), starts=13)
-    assert len(fits) == 1 + 3
-    assert results.final_log_likelihood > first.final_log_likelihood + 0.01
-    assert results.optimization_messages['Starts'] == '13 run, 12 reached the best'
 
 
 def test_the_number_of_workers_changes_nothing():

@@ -21,7 +21,7 @@ def _is_unbound(variable: Node, root: Node) -> bool:
     return variable in graph.postorder([root], leaves_it_free)
 
 
-def check_integrals(root: Node) -> None:
+def check_integrals(root: Node, may_nest: bool = False) -> None:
     for node in outside(root, Op.MONTE_CARLO) if Op.DRAW in root.kinds else ():
         if node.op == Op.DRAW:
             raise ModelError(f'{node.payload!r} is random, but is not inside MonteCarlo(...).')
@@ -31,11 +31,12 @@ def check_integrals(root: Node) -> None:
                 f'{variable.payload!r} is random, but is not inside IntegrateNormal(..., '
                 f'{variable.payload!r}). Each RandomVariable needs an integral that names it.'
             )
-    if any(Op.MONTE_CARLO in node.args[0].kinds for node in graph.find([root], Op.MONTE_CARLO)):
+    integrands = (node.args[0] for node in graph.find([root], Op.MONTE_CARLO))
+    if not may_nest and any(Op.MONTE_CARLO in integrand.kinds for integrand in integrands):
         raise ModelError(
-            'One MonteCarlo is inside another. The inner one would average over all the draws, '
-            "those of the outer one too. Write the inner one as IntegrateNormal(..., 'name') "
-            "with a RandomVariable('name'), or keep only one MonteCarlo."
+            "One MonteCarlo is inside another, which Biogeme's draws cannot integrate. It needs "
+            "integration='adaptive', Biogeme's native types of draws, and a likelihood or a "
+            'trajectory. Otherwise write the inner one as IntegrateNormal with a RandomVariable.'
         )
 
 
@@ -58,7 +59,7 @@ def check_halton_sequences(cells: Cells, draw_types: Mapping[str, str]) -> None:
     bases = {
         node: kind[-1]
         for node in graph.find([cells.root], Op.DRAW)
-        if (kind := draw_types[node.payload].upper())[:-1].endswith('_HALTON')
+        if (kind := draw_types.get(node.payload, '').upper())[:-1].endswith('_HALTON')
     }
     for first, second in combinations(bases, 2):
         if bases[first] != bases[second] or not _meet(cells.root, first, second):

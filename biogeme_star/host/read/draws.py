@@ -27,8 +27,6 @@ logger = logging.getLogger('biogeme.star')
 # Draws are kept in memory up to this size and this share of what is free. Beyond, they are made
 # again for each block, in a few nanoseconds each.
 _MOST_STORED_BYTES, _MOST_STORED_SHARE = 6e8, 0.5
-# Those of a single variable are read only a few times, since matched points stand for them.
-_MOST_STORED_FOR_ONE = 2e8
 # A user's generator needs about this many more arrays of the size of its result while it works.
 _SPARE_ARRAYS = 2
 
@@ -55,6 +53,13 @@ def _sobol_names(factory: DrawFactory, types: dict[str, str]) -> list[str]:
     """A generator of the user's own keeps its name."""
     ours = set(SOBOL_TYPES).difference(factory.user_generators)
     return [name for name, kind in types.items() if kind.upper() in ours]
+
+
+def distributions(biogeme: BIOGEME, types: dict[str, str]) -> dict[str, str]:
+    """NORMAL, UNIFORM or UNIFORMSYM for each name, except for those of a user's own generator."""
+    sobol = _sobol_names(DrawFactory(biogeme.random_number_generators), types)
+    known = [name for name, kind in types.items() if name in sobol or NativeType.named(kind)]
+    return {name: types[name].upper().partition('_')[0] for name in known}
 
 
 def with_sobol(
@@ -123,8 +128,7 @@ def generate_draws(
             'The number of draws (%d) is low. The results may not be meaningful.', shape[1]
         )
     size = 8 * len(types) * shape[0] * shape[1]
-    most = _MOST_STORED_BYTES if len(types) > 1 else _MOST_STORED_FOR_ONE
-    in_memory = size <= min(most, _MOST_STORED_SHARE * available) and not rotated
+    in_memory = size <= min(_MOST_STORED_BYTES, _MOST_STORED_SHARE * available) and not rotated
     began, threads = time.perf_counter(), int(biogeme.number_of_threads) or cpu_count()
     sobol, values = SobolSequence(sobol_names, shape), {}
     for name, kind in types.items():

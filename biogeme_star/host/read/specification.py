@@ -6,15 +6,18 @@ from dataclasses import replace
 import numpy as np
 from biogeme.biogeme import BIOGEME
 from biogeme.expressions import Beta, Draws
+from biogeme.expressions.bayesian import Dimension
 from joblib import cpu_count
 
 from biogeme_star import graph
 from biogeme_star.data.audit.checks import audit, check_memory, cluster_numbers
+from biogeme_star.data.audit.random_terms import check_integrals
 from biogeme_star.data.problem import Model, Problem
 from biogeme_star.data.table import Table
 from biogeme_star.errors import ModelError
-from biogeme_star.graph import Node
-from biogeme_star.host.read.draws import estimation_draws
+from biogeme_star.graph import Node, Op
+from biogeme_star.graph.integrals import over_standard_normals
+from biogeme_star.host.read.draws import distributions, estimation_draws
 from biogeme_star.host.read.expressions import read_expression
 from biogeme_star.host.read.notes import apply_notes
 from biogeme_star.host.read.trees import walk
@@ -56,11 +59,32 @@ def read_formulas(biogeme: BIOGEME, root: Callable[[], Node]) -> Model:
     )
 
 
-def read_model(biogeme: BIOGEME) -> Model:
+def with_adaptive_integrals(biogeme: BIOGEME, model: Model) -> Model:
+    """The model over standard normal variables. One with a user's own generator stays as it is."""
+    root, known = model.log_likelihood, distributions(biogeme, model.draw_types)
+    has_own = any(draw.payload not in known for draw in graph.find([root], Op.DRAW))
+    if has_own or root.kinds.isdisjoint(graph.INTEGRALS):
+        return model
+    check_integrals(root, may_nest=True)
+    draws = (leaf for leaf in walk(biogeme.formulas.values()) if isinstance(leaf, Draws))
+    per_person = {leaf.name for leaf in draws if leaf.draw_dimension == Dimension.INDIVIDUALS}
+    root = over_standard_normals(root, known, per_person)
+    names = tuple(draw.payload for draw in graph.find([root], Op.DRAW))
+    return replace(
+        model,
+        log_likelihood=root,
+        random_variables=names,
+        draw_types={},
+        declared_draws=model.draw_types,
+    )
+
+
+def read_model(biogeme: BIOGEME, is_adaptive: bool = False) -> Model:
     if biogeme.log_like is None:
         raise ModelError('No log likelihood function has been specified.')
     safe = bool(biogeme.numerically_safe)
     model = read_formulas(biogeme, lambda: read_expression(biogeme.log_like, safe))
+    model = with_adaptive_integrals(biogeme, model) if is_adaptive else model
     for name, start, low, high in zip(
         model.names, model.initial, model.lower, model.upper, strict=True
     ):
@@ -104,7 +128,7 @@ def checked_problem(model: Model, table: Table, sampled: bool, cluster: str | No
 
 def read_problem(biogeme: BIOGEME, algorithm: Method, variables: Iterable[str] = ()) -> Problem:
     """The model and its data as they are now, with these variables too."""
-    model = read_model(biogeme)
+    model = read_model(biogeme, algorithm.integration == 'adaptive')
     table = Table.from_database(
         biogeme.database, [*model.variables, *variables, *cluster_column(algorithm)]
     )

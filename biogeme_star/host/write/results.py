@@ -18,6 +18,7 @@ from biogeme_star.host.read.specification import free_betas
 from biogeme_star.host.star_results import StarResults, as_star_results
 from biogeme_star.options import Method
 from biogeme_star.solver.fit import Fit
+from biogeme_star.solver.integration import Integration
 from biogeme_star.solver.records import Status
 from biogeme_star.studies.optima import Optima, Optimum
 
@@ -49,6 +50,19 @@ def _search_messages(optima: Optima) -> dict[str, str | None]:
     }
 
 
+def _integration_messages(integration: Integration) -> dict[str, Any]:
+    method = "The model's own draws"
+    if (points := integration.points) is not None:
+        counts = points.counts_at(points.levels)
+        method = f'Adaptive, {points.count} points on average ({counts.min()} to {counts.max()})'
+    widened = '. The standard errors include its error' * (integration.widening is not None)
+    return {
+        'Integration': method + widened,
+        'Integration error of the log likelihood': float(f'{integration.value_error:.2g}'),
+        'Integration error of the estimates': float(f'{integration.estimate_error:.2g}'),
+    }
+
+
 def messages_of(
     fit: Fit, algorithm: Method, model: Model, optima: Optima | None = None
 ) -> dict[str, Any]:
@@ -64,6 +78,7 @@ def messages_of(
         CAUSE: solution.status.value,
         **Facts(fit.unidentified, fit.diverging, fit.without_scores).lists,
         **({} if optima is None else _search_messages(optima)),
+        **({} if fit.integration is None else _integration_messages(fit.integration)),
         'Relative gradient': solution.relative_gradient,
         'Number of iterations': len(solution.iterations),
         'Passes over the data': round(solution.epochs, 2),
@@ -95,6 +110,7 @@ def build_results(
 ) -> StarResults:
     evaluation, database = fit.solution.evaluation, biogeme.database
     draws = vars(biogeme).get('star_draws') if model.draw_types else None
+    declared = model.declared_draws or model.draw_types
     null, information = biogeme.null_loglikelihood, fit.information
     hessian, bhhh = information.unrebased()
     values = {
@@ -113,9 +129,9 @@ def build_results(
         'data_name': data_name(database),
         'sample_size': table.units,
         'number_of_observations': table.rows,
-        'monte_carlo': draws is not None,
+        'monte_carlo': bool(declared),
         'number_of_draws': int(biogeme.number_of_draws),
-        'types_of_draws': None if draws is None else dict(model.draw_types),
+        'types_of_draws': dict(declared) or None,
         'number_of_excluded_data': database.number_of_excluded_data,
         'draws_processing_time': timedelta(0) if draws is None else draws.duration,
         'optimization_messages': messages_of(fit, algorithm, model, optima),

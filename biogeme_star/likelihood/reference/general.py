@@ -22,6 +22,7 @@ from biogeme_star.likelihood.objective import (
     Evaluation,
     Need,
     Objective,
+    Posterior,
     weighted_outer_product,
 )
 from biogeme_star.likelihood.reference.compilation import Compilations
@@ -53,7 +54,9 @@ class _UnitFormula:
         self._problem, self._root, self._inputs = problem, root, graph.data_inputs([root])
         self._columns = Columns(problem.table, self._inputs, threads, keep)
         self._parameters = list(map(graph.parameter, problem.model.names))
-        self._leaves = [Node(Op.DRAW, payload=name) for name in problem.draws]
+        self._leaves = [
+            Node(Op.DRAW, payload=name) for name in problem.model.random_variables or problem.draws
+        ]
 
     def batch(self, sample: Sample, size: int, length: int) -> Batch:
         table = self._problem.table
@@ -62,11 +65,10 @@ class _UnitFormula:
         observed = periods < table.lengths[units, None]
         rows = table.first_rows(units)[:, None] + periods * observed
         inputs = self._columns[rows.ravel()].reshape(-1, *rows.shape)
-        points = sample.points
-        draws = [
-            source.of(sample.units, sample.draws) if points is None else points.values[name]
-            for name, source in self._problem.draws.items()
-        ]
+        if sample.points is None:
+            draws = [x.of(sample.units, sample.draws) for x in self._problem.draws.values()]
+        else:
+            *draws, weights = sample.points.arrays()
 
         def padded(lines: Floats) -> Any:
             longer = np.pad(lines, ((0, size - len(sample)), (0, 0)), 'edge')
@@ -76,7 +78,7 @@ class _UnitFormula:
             list(inputs.astype(HOST_FLOAT, copy=False)),
             observed,
             list(map(padded, draws)),
-            None if points is None else padded(points.weights),
+            None if sample.points is None else padded(weights),
         )
 
     def __call__(self, theta: list[Array], unit: Batch) -> Array:
@@ -124,7 +126,7 @@ class GeneralObjective(Objective):
 
     def _batch_size(self, sample: Sample, length: int, directions: int = 1) -> int:
         """A power of 2."""
-        points = (sample.draws or self.problem.number_of_draws) * self._quadrature_points
+        points = self.draws(sample) * self._quadrature_points
         affordable = _BATCH_POINTS // (length * points * directions)
         size = max(1, min(_MOST_BATCH_UNITS, affordable, 2 * self.problem.table.units - 1))
         return 1 << (size.bit_length() - 1)
@@ -144,10 +146,19 @@ class GeneralObjective(Objective):
             for part in np.split(positions, range(size, len(positions), size)):
                 yield part, self._formula.batch(block[part], size, length)
 
-    def _scores(self, theta: Array, batch: Batch) -> tuple[Array, Array]:
-        function = jax.vmap(jax.value_and_grad(self._formula.__call__), in_axes=(None, 0))
-        values, scores = function(list(theta), batch)
-        return values, jnp.stack(scores)
+    def _scores(self, theta: Array, batch: Batch) -> tuple[Array, ...]:
+        """With each point's share in its unit's likelihood, if the batch has points."""
+
+        def value(parameters: list[Array], weights: Any, unit: Batch) -> Array:
+            return self._formula(parameters, unit._replace(draw_weights=weights))
+
+        function = jax.vmap(jax.value_and_grad(value, argnums=(0, 1)), in_axes=(None, 0, 0))
+        values, (scores, slopes) = function(list(theta), batch.draw_weights, batch)
+        return (
+            values,
+            jnp.stack(scores),
+            *([] if slopes is None else [(slopes * batch.draw_weights).T]),
+        )
 
     def _values(self, theta: Array, batch: Batch) -> Array:
         return jax.vmap(self._formula.__call__, in_axes=(None, 0))(list(theta), batch)
@@ -159,7 +170,7 @@ class GeneralObjective(Objective):
         return jax.jacfwd(lambda x: jnp.stack(jax.grad(total)(list(x))))(theta)
 
     def prepare(self, need: Need) -> None:
-        if Need.HESSIAN in need:
+        if Need.HESSIAN in need and not self.problem.model.random_variables:
             units = np.unique(self._padded_lengths, return_index=True)[1]
             few = Sample(np.sort(units), np.ones(len(units)))
             in_background(
@@ -173,12 +184,23 @@ class GeneralObjective(Objective):
             values[part] = np.asarray(found)[: len(part)]
         return values
 
-    def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
-        values, scores = np.empty(len(block)), np.empty((len(theta), len(block)))
+    def _by_unit(self, theta: Floats, block: Sample) -> list[Floats]:
+        shapes = (), (len(theta),), *([(self.draws(block),)] if block.points else [])
+        results = [np.empty((*shape, len(block))) for shape in shapes]
         for part, batch in self._batches(block):
             found = self._compilations.call(self._scores, theta.astype(HOST_FLOAT), batch)
-            values[part], scores[:, part] = (np.asarray(each)[..., : len(part)] for each in found)
+            for result, each in zip(results, found, strict=True):
+                result[..., part] = np.asarray(each)[..., : len(part)]
+        return results
+
+    def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
+        values, scores, *_ = self._by_unit(theta, block)
         return values, scores
+
+    def block_posterior(self, theta: Floats, block: Sample) -> Posterior:
+        assert block.points is not None
+        values, scores, posterior = self._by_unit(theta, block)
+        return values, scores, posterior.T, list(block.points.arrays()[:-1])
 
     def _block_hessian(self, theta: Floats, block: Sample) -> Floats:
         hessian = np.zeros((len(theta), len(theta)))
