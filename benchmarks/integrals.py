@@ -27,7 +27,7 @@ from biogeme_star import StarNewton
 
 #: In the log likelihood, in the worst estimate's standard errors, and as a share of an error.
 BOUNDS = np.array([0.3, 0.1, 0.05])
-DRAWS, SEEDS = (100, 1000, 10_000, 100_000), range(1, 4)
+DRAWS, SEEDS = (100, 300, 1000, 3000, 10_000), range(1, 4)
 
 
 def gaps(results: EstimationResults, mixture: Mixture, exact: Exact) -> np.ndarray:
@@ -90,7 +90,7 @@ def plot_errors(_: argparse.Namespace) -> None:
     runs = [(draws, seed) for draws in (None, *DRAWS) for seed in SEEDS]
     with multiprocessing.get_context('spawn').Pool(1, maxtasksperchild=1) as pool:
         found, mixture = pool.starmap(_timed, runs, chunksize=1), swissmetro()
-    exact = IntegralOracle(mixture, 2**13).optimum(found[0][1].get_beta_values())
+    exact = IntegralOracle(mixture, 2**12).optimum(found[0][1].get_beta_values())
     table = np.array([[seconds, *gaps(results, mixture, exact)] for seconds, results in found])
     medians = np.median(table.reshape(-1, len(SEEDS), table.shape[1]), axis=1)
     figure = Figure(figsize=(6, 3.8), layout='constrained')

@@ -27,7 +27,7 @@ from runner import (
 ENGINE_CASES = ['regret', 'size_terms', 'wide_panel', 'best_worst', 'nested_panel', 'hybrid_panel']
 DRAW_TYPES = ['NORMAL', 'NORMAL_HALTON2', 'NORMAL_MLHS', 'NORMAL_MLHS_ANTI', 'UNIFORM_MLHS']
 STEPS = ['report_200', 'report_1000', 'shares', 'elasticities', 'intervals', 'stability']
-STEPS += ['initial_likelihood', 'choice_sets']
+STEPS += ['initial_likelihood', 'choice_sets', 'aggregate', 'repeated', 'mdcev', 'mdcev_large']
 
 
 class Benchmark:
@@ -116,8 +116,10 @@ class Benchmark:
         )
         for step in self.cases or STEPS:
             ours = self.repeated('steps', step, 'star')
-            # Biogeme takes over five minutes for the first, and would take days for the second.
-            limit = {'report_200': 30, 'report_1000': 1e-3}.get(step, self.limit)
+            # Biogeme takes over five minutes for the first, and would take hours for the others.
+            limit = {'report_200': 30, 'report_1000': 1e-3, 'mdcev_large': 1e-3}.get(
+                step, self.limit
+            )
             stock = in_fresh_process('steps', step, 'stock', limit=limit)
             gap = f'{abs(ours["figure"] / stock["figure"] - 1):.0e}' if 'figure' in stock else ''
             print_line(step, *_costs(stock, ours), gap)

@@ -17,7 +17,8 @@ import pandas as pd
 from biogeme import models
 from biogeme import results_processing as reports
 from biogeme.database import Database
-from biogeme.expressions import Derive, MonteCarlo, MultipleSum, Variable
+from biogeme.expressions import Derive, MonteCarlo, MultipleSum, Numeric, Variable
+from biogeme.mdcev import Generalized
 from biogeme.sampling_of_alternatives import ChoiceSetsGeneration
 from cases import CASES, london, mnl_l, swissmetro
 from cases.base import beta, normal, quiet_model
@@ -63,6 +64,47 @@ def london_forecast(elasticities: bool, _: bool) -> Callable[[], Any]:
             for time in ('dur_walking', 'dur_cycling', 'dur_pt_bus', 'dur_driving')
         }
     return lambda: (quiet_model(database, formulas).simulate(dict(values)) ** 2).sum().sum()
+
+
+def london_aggregate(is_ours: bool) -> Callable[[], Any]:
+    """The four mean shares with their errors. Biogeme has only the shares."""
+    case, utilities = CASES['mnl_l'](), mnl_l.utilities()
+    results = case.model().estimate(algorithm=biogeme_star.star_newton)
+    formulas = {f'share {mode}': models.logit(utilities, None, mode) for mode in london.MODES}
+
+    def shares() -> Any:
+        if is_ours:
+            return biogeme_star.aggregate(results, case.database, formulas)['estimate']
+        return quiet_model(case.database, formulas).simulate(results.get_beta_values()).mean()
+
+    return lambda: (shares() ** 2).sum()
+
+
+def repeated_simulation(is_ours: bool) -> Callable[[], Any]:
+    """Three Swissmetro shares for 200 vectors, one call each, after a first call."""
+    utilities, available, _ = swissmetro.swissmetro_choice(beta('b_time'), beta('b_cost'))
+    formulas = {str(mode): models.logit(utilities, available, mode) for mode in utilities}
+    model, names = (
+        quiet_model(swissmetro.logit().database, formulas),
+        ('asc_train', 'asc_car', 'b_time', 'b_cost'),
+    )
+    vectors = [dict(zip(names, x, strict=True)) for x in -np.random.default_rng(0).random((200, 4))]
+    model.simulate(vectors[0], algorithm=biogeme_star.star_newton if is_ours else None)
+    return lambda: sum(model.simulate(values)['1'].to_numpy().sum() for values in vectors)
+
+
+def mdcev(rows: int, draws: int, _: bool) -> Callable[[], Any]:
+    """Six goods of the generalised profile, one of them an outside good."""
+    rng, goods = np.random.default_rng(0), range(6)
+    database = Database('people', pd.DataFrame({'z': rng.normal(size=rows)}))
+    model = Generalized(
+        'time_use',
+        {k: 0.2 * k * Variable('z') - 0.5 * k for k in goods},
+        {k: Numeric(30 * k) if k else None for k in goods},
+        {k: Numeric(0.1 + 0.1 * k) for k in goods},
+    )
+    epsilons = list(rng.gumbel(size=(rows, draws, len(goods))))
+    return lambda: sum(x.to_numpy()[:, 1].sum() for x in model.forecast(database, 1440, epsilons))
 
 
 def intervals(_: bool) -> Callable[[], Any]:
@@ -115,6 +157,10 @@ STEPS: dict[str, Step] = {
     'report_1000': partial(report, 1000),
     'shares': partial(london_forecast, False),
     'elasticities': partial(london_forecast, True),
+    'aggregate': london_aggregate,
+    'repeated': repeated_simulation,
+    'mdcev': partial(mdcev, 50, 200),
+    'mdcev_large': partial(mdcev, 5000, 1000),
     'intervals': intervals,
     'stability': stability,
     'initial_likelihood': initial_likelihood,

@@ -11,7 +11,9 @@ else:
     _is_command = Path(''.join(sys.argv[:1])).name in ('biogeme-star', 'biogeme-star.exe')
 if not _is_command:
     from biogeme_star.algorithm import StarNewton, disable, enable, star_bfgs, star_newton
+    from biogeme_star.api.calibration import calibrate
     from biogeme_star.api.history import history, optima, plot_history, step_database
+    from biogeme_star.api.quantities import aggregate, delta_method, wald_test
     from biogeme_star.api.rough import rough_estimate
     from biogeme_star.errors import ClusterError, DataError, ModelError, OptionError, StarError
     from biogeme_star.reduction.reducer import DatabaseReducer
@@ -24,6 +26,9 @@ __all__ = [
     'OptionError',
     'StarError',
     'StarNewton',
+    'aggregate',
+    'calibrate',
+    'delta_method',
     'disable',
     'enable',
     'history',
@@ -33,4 +38,5 @@ __all__ = [
     'star_bfgs',
     'star_newton',
     'step_database',
+    'wald_test',
 ]

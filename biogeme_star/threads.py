@@ -63,13 +63,13 @@ class _ProcessLimit:
 
     def __init__(self) -> None:
         self._lock, self._cleanup, self._users = threading.Lock(), ExitStack(), 0
+        # Only the thread that set the limit can lift it, so one is kept for the purpose.
+        self._keeper = ThreadPoolExecutor(1)
 
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                # Only the thread that set the limit can lift it, so one is kept for the purpose.
-                keeper = self._cleanup.enter_context(ThreadPoolExecutor(1))
-                limit = ExitStack()
+                keeper, limit = self._keeper, ExitStack()
                 self._cleanup.callback(lambda: keeper.submit(limit.close).result())
                 keeper.submit(lambda: limit.enter_context(_blas.limit(limits=1))).result()
             self._users += 1

@@ -168,6 +168,17 @@ def test_the_forecast_example():
     assert os.path.getsize('value_of_time.png') > 10_000
 
 
+@pytest.mark.parametrize(
+    ('name', 'text'),
+    [('latent_classes', 'Share of class 2'), ('within_persons', 'variance within')],
+)
+def test_the_panel_examples(name, text):
+    run = run_example(f'{name}.py')
+    assert text in run.stdout, run.stderr
+    assert 'NaN' not in run.stdout
+    assert EstimationResults.from_yaml_file(filename=f'{name}.yaml').algorithm_has_converged
+
+
 def test_the_published_method_reaches_newtons_optimum(lpmc_path):
     run = run_example('published_method.py', lpmc_path, MPLBACKEND='Agg')
     assert run.stdout.count('log likelihood -67929.36') == 2, run.stderr

@@ -163,6 +163,7 @@ def _numbers(frame: pd.DataFrame, name: str) -> Floats:
     if values.ndim > 1:
         raise DataError(f'The database has {values.shape[1]} columns named {name!r}.')
     try:
-        return np.ascontiguousarray(values.astype(np.float64, copy=False))
+        values = values if values.dtype == np.float64 else values.astype(np.float64)
+        return np.ascontiguousarray(values.to_numpy())
     except (TypeError, ValueError) as error:
         raise DataError(f'The column {name!r} is not numeric: {error}') from error

@@ -17,7 +17,7 @@ from biogeme_star.arrays import Floats
 from biogeme_star.data.problem import Model
 from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, ModelError, StarError
-from biogeme_star.host.estimate import diagnose_draws, finish, log_outcome, starting_theta
+from biogeme_star.host.estimate import diagnose_draws, findings, finish, starting_theta
 from biogeme_star.host.read.draws import KeptDraws, generate_draws
 from biogeme_star.host.read.specification import (
     checked_problem,
@@ -80,10 +80,6 @@ def _fitted(common: _Common, jobs: list[tuple[Model, Floats]]) -> Iterator[tuple
         yield from run_jobs(_fit_entry, common, jobs, common.options.workers, bar)
 
 
-def log_refusal(name: str, error: Exception) -> None:
-    logger.warning('STAR: the entry %s is left out. %s', name, error)
-
-
 def _common(biogeme: BIOGEME, algorithm: Method, models: Sequence[Model]) -> _Common:
     variables = dict.fromkeys(name for model in models for name in model.variables)
     table, draws = (
@@ -120,6 +116,8 @@ class _Catalog:
             biogeme.short_names = ModelNames(prefix=biogeme.model_name)
         self.entries: dict[str, _Entry] = {}
         self.refusals: dict[str, StarError] = {}
+        #: For each level and text of the log, the entries that it is about.
+        self.findings: dict[tuple[int, str], list[str]] = {}
         for configuration in SelectedConfigurationsIterator(self.controller, selected):
             self.controller.set_configuration(configuration)
             key, named = configuration.get_string_id(), copy.copy(biogeme)
@@ -149,7 +147,8 @@ class _Catalog:
             (fit, optima), named, model = outcome, entries[number].biogeme, entries[number].model
             named.star_draws = named.star_simulation_draws = common.draws_of(model)
             files[number].write(fit.solution.theta)
-            log_outcome(named.model_name, fit, optima)
+            for finding in findings(fit, optima):
+                self.findings.setdefault(finding, []).append(keys[number])
             results = build_results(named, algorithm, model, common.table, fit, optima)
             if not quick:
                 finish(named, results, fit, common.estimator(model) if run_bootstrap else None)
@@ -179,5 +178,9 @@ def estimate_catalog(
     if catalog.refusals and not estimated:
         raise next(iter(catalog.refusals.values()))
     for key, error in catalog.refusals.items():
-        log_refusal(key, error)
+        catalog.findings.setdefault((logging.WARNING, f'left out. {error}'), []).append(key)
+    for (level, text), about in catalog.findings.items():
+        is_about_all = 1 < len(about) == len(catalog.entries | catalog.refusals)
+        names = 'every specification' if is_about_all else ' | '.join(sorted(about))
+        logger.log(level, 'STAR, %s: %s', names, text)
     return estimated

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from numbers import Real
@@ -45,8 +45,8 @@ _WARNINGS = {
     'and they have no standard errors',
     'diverging': 'these parameters diverge. Bound them, fix them or remove them',
     'without_scores': 'these parameters have no robust error, because their scores do not vary '
-    'among the persons, rows or clusters. One of those alone may determine them. Use the '
-    'Rao-Cramér errors',
+    'among the persons, rows or clusters. One of those alone may determine them, or a deviation '
+    'may be 0. Use the Rao-Cramér errors',
 }
 
 
@@ -62,29 +62,32 @@ def starting_theta(model: Model, values: Mapping[str, float] | None) -> Floats:
     return np.array(theta, dtype=np.float64)
 
 
-def log_outcome(name: str, fit: Fit, optima: Optima | None = None) -> None:
+def findings(fit: Fit, optima: Optima | None) -> Iterator[tuple[int, str]]:
+    """What the log says of a fit, with the levels."""
     for field, text in _WARNINGS.items():
         if names := getattr(fit, field):
-            logger.warning('STAR, %s: %s: %s', name, text, ', '.join(names))
+            yield logging.WARNING, f'{text}: {", ".join(names)}'
     if (integration := fit.integration) is not None and integration.widening is not None:
-        logger.warning(
-            'STAR, %s: %s. The log likelihood may be off by %.2g, and an estimate by %.2g standard '
-            'errors. The standard errors include that.',
-            name,
-            'the budget of points ended first' if integration.points else 'more draws are needed',
-            integration.value_error,
-            integration.estimate_error,
+        cause = (
+            'the budget of points ended first' if integration.points else 'more draws are needed'
         )
+        text = (
+            f'{cause}. The log likelihood may be off by {integration.value_error:.2g}, and an '
+            f'estimate by {integration.estimate_error:.2g} standard errors. The standard errors '
+            'include that.'
+        )
+        yield logging.WARNING, text
     if optima and (highest := max(each.value for each in optima.found)) > fit.value + 0.01:
-        logger.warning(
-            'STAR, %s: another start reached %.3f, but at no regular optimum. '
-            'See biogeme_star.optima(results).',
-            name,
-            highest,
-        )
+        text = f'another start reached {highest:.3f}, but at no regular optimum.'
+        yield logging.WARNING, f'{text} See biogeme_star.optima(results).'
     level = logging.INFO if fit.converged else logging.WARNING
     outcome = 'converged' if fit.converged else 'did not converge'
-    logger.log(level, 'STAR, %s: %s (%s). %s.', name, outcome, fit.path, fit.solution.status.value)
+    yield level, f'{outcome} ({fit.path}). {fit.solution.status.value}.'
+
+
+def log_outcome(name: str, fit: Fit, optima: Optima | None = None) -> None:
+    for level, text in findings(fit, optima):
+        logger.log(level, 'STAR, %s: %s', name, text)
 
 
 def _fit(

@@ -6,6 +6,7 @@ from typing import Any
 from biogeme_star.solver.records import Status
 
 CAUSE, WEIGHTS, CLUSTERS = 'Cause of termination', 'Weights', 'Clusters'
+VALUE_ERROR = 'Integration error of the log likelihood'
 SAMPLING, COUNTS = 'sampling weights', 'counts'
 _LISTS = {
     'unidentified': 'Parameters not identified',
@@ -25,6 +26,13 @@ class Facts:
     was_interrupted: bool = False
     #: Whether a search met a model that cannot be estimated. Such results are never stored.
     was_refused: bool = False
+    #: What the integration leaves in the log likelihood.
+    value_error: float = 0.0
+
+    @property
+    def design(self) -> tuple[bool, str | None]:
+        """How the sample departs from independent, equal units."""
+        return self.is_sampled, self.cluster
 
     @property
     def lists(self) -> dict[str, str | None]:
@@ -47,4 +55,5 @@ class Facts:
             is_sampled=messages.get(WEIGHTS) == SAMPLING,
             cluster=str(messages.get(CLUSTERS)).partition(', by ')[2] or None,
             was_interrupted=messages.get(CAUSE) == Status.INTERRUPTED.value,
+            value_error=float(messages.get(VALUE_ERROR, 0)),
         )

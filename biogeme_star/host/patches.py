@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from biogeme import optimization
 from biogeme.biogeme import BIOGEME
 
-from biogeme_star.host import choice_sets, entries, estimate, searches, simulation, stability
+from biogeme_star.host import choice_sets, entries, estimate, mdcev, searches, simulation, stability
 from biogeme_star.host.catalog import estimate_catalog
 from biogeme_star.host.read import draws, notes, reloading
 from biogeme_star.host.routing import Replacement, routed, routed_function
@@ -67,6 +67,7 @@ AT_IMPORT = (
           routed_function(simulation.single_formula)),
     Patch('biogeme.sampling_of_alternatives:ChoiceSetsGeneration', 'sample_and_merge',
           routed_function(choice_sets.sample_and_merge)),
+    Patch('biogeme.mdcev.mdcev:Mdcev', 'forecast', mdcev.forecast),
     Patch(_MODEL, 'model_elements', draws.with_our_draws),
     Patch('biogeme.draws.factory:DrawFactory', 'make_draw_specs', draws.with_sobol),
     Patch('biogeme.database:Database', 'reset_indices', notes.note_labels),

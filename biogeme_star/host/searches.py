@@ -1,6 +1,7 @@
 """The assisted search under STAR. Its own objects keep the user's settings and weight."""
 
 import copy
+import logging
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any
@@ -8,12 +9,12 @@ from typing import Any
 from biogeme.biogeme import BIOGEME
 
 from biogeme_star.errors import DataError, ModelError
-from biogeme_star.host.catalog import log_refusal
 from biogeme_star.host.star_results import StarResults, facts_of
 from biogeme_star.host.switch import inherited, take_algorithm
 from biogeme_star.host.write.results import refused_results
 from biogeme_star.options import Method
 
+logger = logging.getLogger('biogeme.star')
 # The user's object during an assisted search.
 _searching: ContextVar[BIOGEME | None] = ContextVar('searching', default=None)
 
@@ -37,7 +38,7 @@ def for_a_search(estimate: Callable[..., StarResults]) -> Callable[..., StarResu
         try:
             results = estimate(biogeme, algorithm, **arguments)
         except (DataError, ModelError) as error:
-            log_refusal(biogeme.star_entry, error)
+            logger.warning('STAR, %s: left out. %s', biogeme.star_entry, error)
             return refused_results(biogeme, error)
         if results.star_facts.was_interrupted:
             raise KeyboardInterrupt

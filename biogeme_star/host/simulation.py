@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from biogeme.parameters import Parameters
 
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Mask
-from biogeme_star.data.audit.checks import audit_forecast
+from biogeme_star.data.audit.checks import audit_forecast, is_by_row
 from biogeme_star.data.problem import Model, Problem
 from biogeme_star.data.table import Table
 from biogeme_star.draws.sources import Draws
@@ -26,16 +27,35 @@ from biogeme_star.host.read.expressions import read_expression
 from biogeme_star.host.read.specification import (
     read_formulas,
     read_options,
+    read_outputs,
     with_adaptive_integrals,
 )
 from biogeme_star.options import Method
 from biogeme_star.studies.forecast import Forecast
 
+# A prepared simulation keeps a copy of its cells, to notice any edit. This many take 128 MB.
+_MOST_KEPT_CELLS = 2**24
 DrawSource = Callable[[BIOGEME, dict[str, str], int], dict[str, Draws]]
 
 
 def _read(biogeme: BIOGEME, formula: Expression) -> Node:
     return read_expression(formula, bool(biogeme.numerically_safe))
+
+
+class _Prepared(NamedTuple):
+    """An object's last simulation, and all that it was made from."""
+
+    recipe: tuple[Any, ...]
+    cells: list[Any]
+    forecast: Forecast
+
+
+_last: WeakKeyDictionary[BIOGEME, _Prepared] = WeakKeyDictionary()
+
+
+def _cells(table: Table) -> list[Any]:
+    """As bits, so that NaN equals itself."""
+    return [table.starts, table.order, *(x.view(np.int64) for x in table.columns.values())]
 
 
 def _simulator(
@@ -55,20 +75,38 @@ def _simulator(
         positions = [position for position, own in enumerate(is_adaptive) if own == kind]
         part = replace(model, log_likelihood=graph.outputs(formulas[k] for k in positions))
         part = with_adaptive_integrals(biogeme, part) if kind else part
-        part, masked = audit_forecast(part, table, counted)
-        own = draws(biogeme, part.draw_types, table.units)
-        parts.append((positions, Problem(part, masked, np.ones(table.units), own)))
-    return Forecast(parts, read_options(biogeme, algorithm).threads, algorithm.evaluator == 'auto')
+        parts.append((positions, part, draws(biogeme, part.draw_types, table.units)))
+    threads, shortcuts = read_options(biogeme, algorithm).threads, algorithm.evaluator == 'auto'
+    recipe = (
+        [(positions, part.log_likelihood, own) for positions, part, own in parts],
+        (model.names, model.missing_data, table.rows, threads, shortcuts),
+    )
+    last, is_kept = _last.get(biogeme), counted is None
+    is_kept &= table.rows * len(table.columns) <= _MOST_KEPT_CELLS
+    if (
+        is_kept
+        and last
+        and last.recipe == recipe
+        and all(map(np.array_equal, last.cells, _cells(table)))
+    ):
+        return last.forecast
+    if is_kept:
+        table = table.with_columns({name: x.copy() for name, x in table.columns.items()})
+    problems, by_row = [], counted is None and is_by_row(model.log_likelihood, table)
+    for positions, part, own in parts:
+        audited = audit_forecast(part, table, counted, by_row)
+        problems.append((positions, Problem(*audited, np.ones(table.units), own)))
+    forecast = Forecast(problems, threads, shortcuts, by_row)
+    if is_kept:
+        _last[biogeme] = _Prepared(recipe, _cells(table), forecast)
+    return forecast
 
 
 def all_formulas(biogeme: BIOGEME, algorithm: Method, counted: Mask | None = None) -> Forecast:
-    def root() -> Node:
-        return graph.outputs(_read(biogeme, formula) for formula in biogeme.formulas.values())
-
-    return _simulator(biogeme, algorithm, read_formulas(biogeme, root), simulation_draws, counted)
+    return _simulator(biogeme, algorithm, read_outputs(biogeme), simulation_draws, counted)
 
 
-def _theta(model: Model, values: Mapping[str, float] | None) -> Floats:
+def theta_of(model: Model, values: Mapping[str, float] | None) -> Floats:
     if not isinstance(values, Mapping):
         raise OptionError(
             'The values of the Betas must be a dict, such as results.get_beta_values(), '
@@ -86,7 +124,7 @@ def simulate(
     biogeme: BIOGEME, algorithm: Method, the_beta_values: Mapping[str, float] | None
 ) -> pd.DataFrame:
     simulator = all_formulas(biogeme, algorithm)
-    (values,) = simulator(_theta(simulator.model, the_beta_values)[None])
+    (values,) = simulator(theta_of(simulator.model, the_beta_values)[None])
     return pd.DataFrame(values.T, columns=list(biogeme.formulas))
 
 
@@ -104,7 +142,7 @@ def confidence_intervals(
             'call get_betas_for_sensitivity_analysis with use_bootstrap=False.'
         )
     simulator, tail = all_formulas(biogeme, algorithm), (1 - interval_size) / 2
-    thetas = np.array([_theta(simulator.model, values) for values in beta_values])
+    thetas = np.array([theta_of(simulator.model, values) for values in beta_values])
     left, right = (
         pd.DataFrame(values.T, np.arange(values.shape[1]), list(biogeme.formulas))
         for values in simulator(thetas, [tail, 1 - tail])
@@ -122,12 +160,19 @@ def _total(biogeme: BIOGEME, algorithm: Method, values: Mapping[str, float]) -> 
     if biogeme.log_like is None:
         raise ModelError('No log likelihood function has been specified.')
     model = read_formulas(biogeme, root)
-    theta = _theta(model, dict(zip(model.names, model.initial, strict=True)) | dict(values))
+    theta = theta_of(model, dict(zip(model.names, model.initial, strict=True)) | dict(values))
     return float(_simulator(biogeme, algorithm, model, evaluator_draws)(theta[None]).sum())
 
 
 def initial_value(biogeme: BIOGEME, algorithm: Method) -> float:
     return _total(biogeme, algorithm, {})
+
+
+def stand_in(database: Database, formulas: Any, **settings: Any) -> BIOGEME:
+    """An object that reads no file. Its constructor would renumber the rows of a real database."""
+    biogeme = BIOGEME(Database.dummy_database(), formulas, parameters=Parameters(), **settings)
+    biogeme.database = database
+    return biogeme
 
 
 def single_formula(
@@ -141,13 +186,9 @@ def single_formula(
     use_jit: bool,
 ) -> float:
     """For Biogeme's ``calculate_single_formula_from_expression``."""
-    # The constructor renumbers the rows of its database, so it gets a stand-in.
-    biogeme = BIOGEME(
-        Database.dummy_database(),
-        expression,
-        parameters=Parameters(),
-        number_of_draws=max(number_of_draws or 1, 1),
-        numerically_safe=numerically_safe,
+    draws = max(number_of_draws or 1, 1)
+    biogeme = stand_in(
+        database, expression, number_of_draws=draws, numerically_safe=numerically_safe
     )
-    biogeme.database, biogeme.use_flatten_database = database, database.is_panel()
+    biogeme.use_flatten_database = database.is_panel()
     return _total(biogeme, algorithm, the_betas)

@@ -10,9 +10,11 @@ from biogeme.results_processing import (
     EstimationResults,
     RawEstimationResults,
 )
+from biogeme.tools.likelihood_ratio import LRTuple, likelihood_ratio_test
 from scipy.special import ndtr
 
 from biogeme_star.arrays import Floats, Mask
+from biogeme_star.errors import OptionError
 from biogeme_star.host.facts import Facts
 from biogeme_star.host.write.yaml_file import write_results
 from biogeme_star.solver.information import Information, square_root
@@ -21,6 +23,8 @@ from biogeme_star.studies.optima import Optimum
 
 #: Biogeme ignores this key of the YAML file. Only nearly collinear models have it.
 REBASED = 'star_rebased'
+# Two searches for one optimum may differ by this much in the log likelihood.
+_TIE = 1e-4
 
 
 def _array(values: Any) -> Any:
@@ -89,7 +93,7 @@ class StarResults(EstimationResults):
     def _stored_information(self) -> Information:
         raw = self.raw_estimation_results
         stored = self.star_rebased or {'hessian': raw.hessian, 'bhhh': raw.bhhh, 'basis': None}
-        has_meat = self.star_facts.is_sampled or self.star_facts.cluster is not None
+        has_meat = any(self.star_facts.design)
         return Information(has_meat=has_meat, **{k: _array(x) for k, x in stored.items()})
 
     @cached_property
@@ -129,6 +133,38 @@ class StarResults(EstimationResults):
     bhhh_variance_covariance_matrix = property(lambda self: self._covariance('bhhh'))
     bootstrap_variance_covariance_matrix = property(lambda self: self._covariance('bootstrap'))
 
+    def covariance_root(self, kind: str) -> tuple[Floats, Floats]:
+        """R with R·Rᵀ the covariance, across ridges too, and the sizes of the unknown errors."""
+        # It raises Biogeme's error if there is no such matrix.
+        covariance, vanished = self._covariance(kind), self._among(self.star_facts.without_scores)
+        is_own = kind != 'bootstrap'
+        root = self._information.root(kind, vanished) if is_own else square_root(covariance)
+        doubts = np.where(vanished, np.linalg.norm(root, axis=1), np.inf)
+        return root, np.where(np.isnan(covariance.diagonal()), doubts, 0)
+
+    def likelihood_ratio_test(
+        self, other_model: EstimationResults, significance_level: float = 0.05
+    ) -> LRTuple:
+        """With clusters or sampling weights, it is scaled as by Satorra and Bentler (2001)."""
+        small, large = sorted((self, as_star_results(other_model)), key=lambda x: len(x.beta_names))
+        gain = large.final_log_likelihood - small.final_log_likelihood
+        sizes = small.number_of_parameters, large.number_of_parameters
+        if gain < -small.star_facts.value_error - large.star_facts.value_error - _TIE:
+            return super().likelihood_ratio_test(other_model, significance_level)
+        if small.star_facts.design != large.star_facts.design:
+            raise OptionError('The two models must have the same clusters and kind of weights.')
+        if any(large.star_facts.design) and sizes[0] < sizes[1]:
+            effects = [each._information.design_effects for each in (small, large)]
+            if not (scale := (effects[1] - effects[0]) / (sizes[1] - sizes[0])) > 0:
+                raise OptionError(
+                    'With clusters or sampling weights, this test needs a correction, which these '
+                    'results do not give. Use biogeme_star.wald_test on the larger model.'
+                )
+            gain /= scale
+        return likelihood_ratio_test(
+            (0.0, sizes[0]), (max(gain, 0.0), sizes[1]), significance_level
+        )
+
     def get_betas_for_sensitivity_analysis(
         self,
         my_betas: list[str] | None = None,
@@ -139,13 +175,7 @@ class StarResults(EstimationResults):
         """Normal vectors in any units. They cross a ridge, so that forecasts keep their spread."""
         if use_bootstrap:
             return super().get_betas_for_sensitivity_analysis(my_betas, size)
-        kind = variance_covariance_type.name.lower()
-        # It raises Biogeme's error if there is no such matrix.
-        covariance = self._covariance(kind)
-        if kind == 'bootstrap':
-            root = square_root(covariance)
-        else:
-            root = self._information.root(kind, self._among(self.star_facts.without_scores))
+        root, _ = self.covariance_root(variance_covariance_type.name.lower())
         noise = np.random.standard_normal((size, root.shape[1]))  # noqa: NPY002 - as in Biogeme
         vectors = self.beta_values + noise @ root.T * ~self._among(self.star_facts.diverging)
         names = self.beta_names if my_betas is None else my_betas

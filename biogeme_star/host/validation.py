@@ -29,10 +29,14 @@ class _Fold(ValidationResult):
     """Builds Biogeme's own view of the fold only on request, since that flattens a panel."""
 
     def __init__(
-        self, biogeme: BIOGEME, fold: tuple[pd.Index, pd.Index], values: pd.DataFrame
+        self,
+        biogeme: BIOGEME,
+        fold: tuple[pd.Index, pd.Index],
+        values: pd.DataFrame,
+        estimates: dict[str, float],
     ) -> None:
         self._biogeme, (self._kept, self._held_out) = biogeme, fold
-        self.simulated_values = values
+        self.simulated_values, self.estimates = values, estimates
 
     def _elements(self, units: pd.Index, names: list[str]) -> ModelElements:
         self._biogeme.use_flatten_database = self._biogeme.database.is_panel()
@@ -90,5 +94,6 @@ def validate(
         (values,) = simulator(fit.solution.theta[None], units=ordered)
         names = [f'{name} [validation fold {number}]' for name in biogeme.formulas]
         frame = pd.DataFrame(values.T[np.searchsorted(ordered, units)], columns=names)
-        results.append(_Fold(biogeme, fold, frame))
+        estimates = dict(zip(problem.model.names, fit.solution.theta.tolist(), strict=True))
+        results.append(_Fold(biogeme, fold, frame, estimates))
     return results

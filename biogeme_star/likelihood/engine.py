@@ -37,7 +37,7 @@ class Passes:
     hessian: Pass
 
     @classmethod
-    def of(cls, problem: Problem) -> 'Passes':
+    def of(cls, problem: Problem, with_hessian: bool = True) -> 'Passes':
         translation = Translation(problem)
         rows = problem.table.rows / problem.table.units
         derivatives = Derivatives(
@@ -45,7 +45,11 @@ class Passes:
         )
         posterior = derivatives.posterior if problem.model.random_variables else None
         gradient = Pass(translation, derivatives.slopes, Curvature(), posterior)
-        hessian = Pass(translation, derivatives.slopes, derivatives.curvature)
+        hessian = (
+            Pass(translation, derivatives.slopes, derivatives.curvature)
+            if with_hessian
+            else gradient
+        )
         value = Pass(translation, {}, Curvature()) if problem.number_of_draws > 1 else gradient
         return cls(Sources.of(translation, [gradient.tape, hessian.tape]), value, gradient, hessian)
 

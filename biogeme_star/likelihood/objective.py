@@ -91,7 +91,7 @@ def with_units(function: Callable[[Any, Sample], Floats], kernel: Any, block: Sa
 def in_unit_order(parts: list[Any], sample: Sample) -> Floats:
     """Join the results of ``with_units``. Blocks are out of order if the units' points differ."""
     units, joined = (np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
-    return joined if sample.points is None else joined[..., np.argsort(units)]
+    return joined if sample.points is None else joined[..., np.argsort(units, kind='stable')]
 
 
 class Kernel(ABC):

@@ -4,9 +4,10 @@ import logging
 
 from biogeme_star.arrays import Floats
 from biogeme_star.data.problem import Problem
+from biogeme_star.engine.inputs import start_compiling
 from biogeme_star.errors import NotApplicable, StarError
 from biogeme_star.likelihood.check import SpotCheck
-from biogeme_star.likelihood.engine import EngineObjective
+from biogeme_star.likelihood.engine import EngineObjective, Passes
 from biogeme_star.likelihood.logit import LogitObjective, is_linear_logit
 from biogeme_star.likelihood.objective import Objective
 from biogeme_star.likelihood.reference.general import GeneralObjective
@@ -21,16 +22,21 @@ class Selection:
     objective: Objective
 
     @without_garbage_collection()
-    def __init__(self, problem: Problem, shortcuts: bool, threads: int) -> None:
+    def __init__(
+        self, problem: Problem, shortcuts: bool, threads: int, with_hessian: bool = True
+    ) -> None:
         self._problem, self._threads = problem, threads
         self.reason: str | None = None
         self._is_confirmed = False
         if not shortcuts:
             self._use_general("evaluator='biogeme' was asked for")
             return
-        kind = LogitObjective if is_linear_logit(problem) else EngineObjective
         try:
-            self.objective = kind(problem, threads)
+            if is_linear_logit(problem):
+                self.objective = LogitObjective(problem, threads)
+            else:
+                start_compiling(threads)
+                self.objective = EngineObjective(problem, threads, Passes.of(problem, with_hessian))
         except NotApplicable as obstacle:
             self._use_general(str(obstacle))
 

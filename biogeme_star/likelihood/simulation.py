@@ -11,19 +11,19 @@ from functools import partial
 import numpy as np
 
 from biogeme_star import graph
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
-from biogeme_star.engine.circuit import UNIT
+from biogeme_star.engine.circuit import ROW, UNIT
 from biogeme_star.engine.inputs import Inputs, Sources, start_compiling
 from biogeme_star.engine.instructions import Space
 from biogeme_star.engine.tape import Tape, record
 from biogeme_star.engine.translation import Translation, on_one_axis
-from biogeme_star.errors import NotApplicable
+from biogeme_star.errors import ModelError, NotApplicable
 from biogeme_star.graph import Node, Op
 from biogeme_star.graph.log_domain import in_log_domain, with_scaled_ratios
 from biogeme_star.graph.numeric import Program
-from biogeme_star.likelihood.objective import Builder, Cost, Kernel, Need, in_unit_order, with_units
+from biogeme_star.likelihood.objective import Builder, Cost, Kernel, Need, in_unit_order
 from biogeme_star.likelihood.reference.general import GeneralObjective
 from biogeme_star.memory import rows_in_block
 
@@ -48,18 +48,20 @@ class _Compiled:
     engine: tuple[Tape, Sources] | None
 
 
-def _compiled(problem: Problem, shortcuts: bool) -> _Compiled:
+def _compiled(problem: Problem, shortcuts: bool, by_row: bool) -> _Compiled:
     root, _ = on_one_axis(problem.model.log_likelihood)
     formulas = in_log_domain(with_scaled_ratios(root)).args
     order = graph.postorder(formulas, lambda node: not (_is_core(node) or node.is_data))
     cores = list(filter(_is_core, order))
-    if not (cores and shortcuts):
+    if not (cores and (shortcuts or by_row)):
         return _Compiled(formulas, cores, None)
     try:
         translation = Translation(_with_root(problem, graph.outputs(cores)))
-    except NotApplicable:
+    except NotApplicable as obstacle:
+        if by_row:
+            raise ModelError(f'A trajectory cannot be simulated row by row: {obstacle}.') from None
         return _Compiled(formulas, cores, None)
-    tape = record(translation.circuit, {UNIT: translation.roots})
+    tape = record(translation.circuit, {ROW if by_row else UNIT: translation.roots})
     return _Compiled(formulas, cores, (tape, Sources.of(translation, [tape])))
 
 
@@ -77,9 +79,11 @@ def _quantiles(values: Floats, shares: Sequence[float]) -> Floats:
 
 def _of_block(
     thetas: Floats, shares: Sequence[float] | None, simulator: 'Simulator', block: Sample
-) -> Floats:
-    values = simulator.block_values(thetas, block)
-    return values if shares is None else _quantiles(values, shares)
+) -> list[tuple[Integers, Floats]]:
+    values, table = simulator.block_values(thetas, block), simulator.problem.table
+    units = block.units if block.points is None else block.points.units
+    units = np.repeat(units, table.lengths[block.selector]) if simulator.by_row else units
+    return [(units, values if shares is None else _quantiles(values, shares))]
 
 
 class Simulator(Kernel):
@@ -90,12 +94,14 @@ class Simulator(Kernel):
         problem: Problem,
         threads: int,
         shortcuts: bool = True,
+        by_row: bool = False,
         compiled: _Compiled | None = None,
     ) -> None:
         super().__init__(problem, threads)
         if shortcuts and not problem.model.log_likelihood.kinds.isdisjoint(_OF_THE_ENGINE):
             start_compiling(threads)
-        self._compiled = compiled = compiled or _compiled(problem, shortcuts)
+        self._compiled = compiled = compiled or _compiled(problem, shortcuts, by_row)
+        self.by_row = by_row
         self._parameters = list(map(graph.parameter, problem.model.names))
         self._program = Program(compiled.formulas, compiled.cores)
         self.cost = Cost(0, 0)
@@ -111,7 +117,9 @@ class Simulator(Kernel):
 
     @property
     def builder(self) -> Builder | None:
-        return self._compiled.engine and partial(Simulator, compiled=self._compiled)
+        return self._compiled.engine and partial(
+            Simulator, by_row=self.by_row, compiled=self._compiled
+        )
 
     def block_rows(self, sample: Sample, need: Need) -> int:
         if self._compiled.engine is not None:
@@ -125,15 +133,16 @@ class Simulator(Kernel):
                 yield [general.block_values(theta, block) for general in self._general]
             return
         tape = self._compiled.engine[0]
+        space, level = (Space.ROW, ROW) if self.by_row else (Space.UNIT, UNIT)
         for theta in thetas:
             workspace, _ = self._inputs.run(tape, block, theta)
-            yield workspace.tables[Space.UNIT][tape.outputs[UNIT]]
+            yield workspace.tables[space][tape.outputs[level]]
 
     def block_values(self, thetas: Floats, block: Sample) -> Floats:
         table, program = self.problem.table, self._program
-        rows = table.first_rows(block.units)
+        rows = (table.rows_of if self.by_row else table.first_rows)(block.units)
         known = {node: table.columns[node.payload][rows] for node in program.columns}
-        result = np.empty((len(thetas), len(program.outputs), len(block)))
+        result = np.empty((len(thetas), len(program.outputs), len(rows)))
         for target, theta, cores in zip(result, thetas, self._cores(thetas, block), strict=True):
             known.update(
                 zip([*self._parameters, *self._compiled.cores], [*theta, *cores], strict=True)
@@ -149,5 +158,5 @@ class Simulator(Kernel):
         room = rows_in_block(len(thetas) * len(self._program.outputs) / _KEPT_BLOCKS)
         rows = min(self.block_rows(sample, Need.GRADIENT), room)
         work = self.cost.gradient * len(sample) * len(thetas)
-        function = partial(with_units, partial(_of_block, thetas, shares))
+        function = partial(_of_block, thetas, shares)
         return in_unit_order(self.sum_of(function, sample, rows, work), sample)

@@ -80,6 +80,11 @@ class Information:
             matrices[kind] = own if self.basis is None else self.basis @ own @ self.basis.T
         return matrices
 
+    @property
+    def design_effects(self) -> float:
+        """The sum of the ratios of robust to classical variances. NaN without a Hessian."""
+        return float(np.vdot(*self._sandwiches['robust'])) if self.hessian is not None else np.nan
+
     def is_saddle_across(self, on_bounds: Mask) -> bool:
         """Whether the likelihood curves upwards beyond some bounds, once the others adjust."""
         if self.hessian is None or not on_bounds.any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -21,48 +22,62 @@ from biogeme_star.threads import single_threaded_blas
 _UNIT_TOLERANCE = 2e-3
 
 
-class Forecast:
-    """Each part is a problem whose ``log_likelihood`` holds the formulas at these positions."""
+class Posteriors:
+    """Fits points to what is observed in a problem's formulas. Each objective is built once."""
 
-    def __init__(
-        self, parts: Sequence[tuple[list[int], Problem]], threads: int, shortcuts: bool
-    ) -> None:
-        self._parts, self._threads, self._shortcuts = parts, threads, shortcuts
-        self.model = parts[0][1].model
-
-    def _integrated(
-        self, problem: Problem, theta: Floats, sample: Sample
-    ) -> tuple[Problem, Sample]:
+    def __init__(self, problem: Problem, threads: int, shortcuts: bool) -> None:
         root = observed_part(problem.model.log_likelihood)
         observed = replace(problem, model=replace(problem.model, log_likelihood=root))
-        allowed = min(VALUE_TOLERANCE, _UNIT_TOLERANCE * np.sqrt(len(sample)))
-        form = Form.by_class(observed)
+        self._first, self._problem_in = Form.by_class(observed), cache(lambda x: x.of(problem))
 
+        @cache
         def objective_in(form: Form) -> Objective:
-            return Selection(form.of(observed), self._shortcuts, self._threads).objective
+            return Selection(form.of(observed), shortcuts, threads, with_hessian=False).objective
 
-        # One set of points has √2 times the error of two.
-        found = first_survey(objective_in(form), theta, sample).resolved(allowed / np.sqrt(2))
-        value = objective_in(form).value(theta, found.sample)
-        while finer := form.with_more_inner_points(problem):
-            form, before, value = finer, value, objective_in(finer).value(theta, found.sample)
-            if not abs(value - before) > allowed:
-                break
-        return form.of(problem), found.sample
+        self._objective_in = objective_in
+
+    def at(self, theta: Floats, sample: Sample) -> tuple[Problem, Sample]:
+        allowed, form = min(VALUE_TOLERANCE, _UNIT_TOLERANCE * np.sqrt(len(sample))), self._first
+        with single_threaded_blas(), np.errstate(all='ignore'):
+            # One set of points has √2 times the error of two.
+            objective = self._objective_in(form)
+            sample = first_survey(objective, theta, sample).resolved(allowed / np.sqrt(2)).sample
+            while finer := form.with_more_inner_points(objective.problem):
+                form, coarse, objective = finer, objective, self._objective_in(finer)
+                if not abs(objective.value(theta, sample) - coarse.value(theta, sample)) > allowed:
+                    break
+        return self._problem_in(form), sample
+
+
+class Forecast:
+    """Each part is a problem whose ``log_likelihood`` holds the formulas at these positions.
+
+    ``by_row`` gives a value for each row of a panel, in the order of the user's table.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[tuple[list[int], Problem]],
+        threads: int,
+        shortcuts: bool,
+        by_row: bool,
+    ) -> None:
+        self._parts, self._by_row, self.model = parts, by_row, parts[0][1].model
+        self._posteriors = cache(lambda problem: Posteriors(problem, threads, shortcuts))
+        self._simulator = cache(lambda problem: Simulator(problem, threads, shortcuts, by_row))
 
     def __call__(
         self, thetas: Floats, shares: Sequence[float] | None = None, units: Integers | None = None
     ) -> Floats:
         """Values by theta, formula and unit. With ``shares``, those quantiles over the thetas."""
-        values = []
+        parts = []
         for _, problem in self._parts:
             sample = Sample.from_weights(problem.weights)
             sample = sample if units is None else sample[units]
             if problem.model.random_variables:
-                with single_threaded_blas(), np.errstate(all='ignore'):
-                    problem, sample = self._integrated(problem, np.median(thetas, axis=0), sample)
-            values.append(
-                Simulator(problem, self._threads, self._shortcuts)(thetas, sample, shares)
-            )
+                problem, sample = self._posteriors(problem).at(np.median(thetas, axis=0), sample)
+            parts.append(self._simulator(problem)(thetas, sample, shares))
         positions = np.hstack([own for own, _ in self._parts])
-        return values[0] if len(values) == 1 else np.hstack(values)[:, np.argsort(positions)]
+        values = parts[0] if len(parts) == 1 else np.hstack(parts)[:, np.argsort(positions)]
+        order = problem.table.order if self._by_row else None
+        return values if order is None else values[..., np.argsort(order)]

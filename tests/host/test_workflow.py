@@ -378,3 +378,14 @@ for name, progress.DELAY in (('quick', 600), ('long', 0.1)):
     assert 'STAR long' in shown
     assert 'log likelihood' in shown
     assert 'STAR quick' not in shown
+
+
+def test_a_catalogs_log_names_configurations_and_says_a_thing_once(caplog):
+    linear = utilities()
+    linear[1] += Catalog.from_dict('constant', {'no': 0, 'yes': beta('asc1')})
+    linear[2] += Catalog.from_dict(
+        'senior', {'no': 0, 'yes': beta('b_senior') * Variable('senior')}
+    )
+    logit_model(formula=loglogit(linear)).estimate_catalog(algorithm=star_newton)
+    (warning,) = (x.getMessage() for x in caplog.records if x.levelname == 'WARNING')
+    assert warning.startswith('STAR, constant:yes;senior:no | constant:yes;senior:yes: the data')

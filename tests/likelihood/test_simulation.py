@@ -7,10 +7,10 @@ from biogeme import expressions as ex
 from biogeme import models
 from biogeme.biogeme import BIOGEME
 from biogeme.draws import RandomNumberGeneratorTuple
-from biogeme.expressions import Derive, Draws, MonteCarlo, PanelLikelihoodTrajectory, Variable
+from biogeme.expressions import Beta, Derive, Draws, MonteCarlo, PanelLikelihoodTrajectory, Variable
 from biogeme.jax_calculator import single_formula
 from biogeme.second_derivatives import SecondDerivativesMode
-from builders import VALUES, forecast, logit_model, random_likelihood
+from builders import VALUES, forecast, logit_model, normal_time, random_likelihood
 from cases.base import beta, normal, quiet_model
 from cases.families import (
     FAMILIES,
@@ -245,3 +245,35 @@ def test_the_check_of_the_draws_gives_biogemes_figures(kind, calls):
         assert ours['draw_design_methods'] == theirs['draw_design_methods']
         assert ours['objective'] == pytest.approx(theirs['objective'], rel=1e-10)
         assert_allclose(ours['gradient'], theirs['gradient'], atol=1e-8)
+
+
+def test_a_repeated_simulation_is_prepared_once_and_again_after_any_edit(calls):
+    fixed, frame = Beta('fixed', 1, None, None, 1), trips(50)
+    share = MonteCarlo(models.logit(normal_time(), availabilities(), 1))
+    model, built = (
+        quiet_model(database_of(frame), {'p': fixed * share}),
+        calls(Simulator, '__init__'),
+    )
+
+    def simulated(values=VALUES, own=model):
+        return own.simulate(values, algorithm=star_newton)
+
+    first = simulated()
+    assert not first.equals(simulated(VALUES | {'asc2': 1}))
+    assert first.equals(simulated())
+    assert len(built) == 1
+
+    def edit_a_cell():
+        model.database.dataframe.loc[3, 'time1'] += 1
+
+    for edit in (
+        edit_a_cell,
+        lambda: fixed.change_init_values({'fixed': 2}),
+        lambda: model.formulas.update(q=share),
+        lambda: model.database.remove(Variable('senior')),
+    ):
+        before = simulated()
+        edit()
+        fresh = quiet_model(model.database, model.formulas, number_of_draws=model.number_of_draws)
+        assert not simulated().equals(before)
+        pd.testing.assert_frame_equal(simulated(), simulated(own=fresh))

@@ -57,7 +57,9 @@ def audit(model: Model, table: Table) -> tuple[Model, Table, Floats]:
     return replace(model, log_likelihood=with_utility_differences(cells.root)), cells.table, weights
 
 
-def audit_forecast(model: Model, table: Table, counted: Mask | None) -> tuple[Model, Table]:
+def audit_forecast(
+    model: Model, table: Table, counted: Mask | None, by_row: bool = False
+) -> tuple[Model, Table]:
     """The same for the ``outputs`` of a simulation, in which NaN and infinity are values.
 
     A unit that is not ``counted`` is never refused. A value that rests on its bad cells is NaN.
@@ -78,7 +80,8 @@ def audit_forecast(model: Model, table: Table, counted: Mask | None) -> tuple[Mo
     cells = with_masked_results(replace(cells, root=root, counted=all_rows))
     pairs = zip(formulas, cells.root.args, strict=True)
     root = graph.outputs(node if node.op == Op.COLUMN else clean for node, clean in pairs)
-    _check_person_level_variables(replace(cells, root=root, counted=rows))
+    if not by_row:
+        _check_person_level_variables(replace(cells, root=root, counted=rows))
     return replace(model, log_likelihood=root), cells.table
 
 
@@ -148,6 +151,18 @@ def checked_weights(weight: Node, table: Table, missing_data: float) -> Floats:
     if not weights.any():
         raise DataError(f'The weight {describe(weight)} is 0 in every row.')
     return np.array(table.per_unit(weights))
+
+
+def is_by_row(formulas: Node, table: Table) -> bool:
+    """Whether some formula is about a row, given all its person's rows."""
+    columns = {x for x in outside(formulas, Op.PANEL_SUM) if x.op == Op.COLUMN}
+    is_conditional = any(
+        all(Op.PANEL_SUM in x.kinds for x in ratio.args)
+        for ratio in graph.find([formulas], Op.DIVIDE)
+    )
+    return is_conditional and any(
+        table.varies_within_units(table.values_of(x)).any() for x in columns
+    )
 
 
 def _check_person_level_variables(cells: Cells) -> None:

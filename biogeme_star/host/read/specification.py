@@ -1,11 +1,11 @@
 """Read what is to be estimated, and how, from a BIOGEME object."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
-from biogeme.expressions import Beta, Draws
+from biogeme.expressions import Beta, Draws, Expression
 from biogeme.expressions.bayesian import Dimension
 from joblib import cpu_count
 
@@ -18,7 +18,7 @@ from biogeme_star.errors import ModelError
 from biogeme_star.graph import Node, Op
 from biogeme_star.graph.integrals import over_standard_normals
 from biogeme_star.host.read.draws import distributions, estimation_draws
-from biogeme_star.host.read.expressions import read_expression
+from biogeme_star.host.read.expressions import Reading, read_expression
 from biogeme_star.host.read.notes import apply_notes
 from biogeme_star.host.read.trees import walk
 from biogeme_star.host.read.weights import are_sampling_weights
@@ -27,24 +27,24 @@ from biogeme_star.solver.fit import Estimator, Options
 from biogeme_star.solver.records import Settings
 
 
+def _free_betas(formulas: Collection[Expression], leaves: list[Expression]) -> dict[str, Beta]:
+    first = [leaf for leaf in leaves if isinstance(leaf, Beta) and leaf.is_free]
+    if len(betas := {beta.name: beta for beta in first}) == len(first):
+        return betas
+    last = [x for x in walk(formulas, backwards=True) if isinstance(x, Beta) and x.is_free]
+    return betas | {beta.name: beta for beta in reversed(last)}
+
+
 def free_betas(biogeme: BIOGEME) -> dict[str, Beta]:
     """Those in use. As in Biogeme, a name has its first place and its last definition."""
-    first, last = (
-        [
-            leaf
-            for leaf in walk(biogeme.formulas.values(), backwards)
-            if isinstance(leaf, Beta) and leaf.is_free
-        ]
-        for backwards in (False, True)
-    )
-    return {beta.name: beta for beta in (*first, *reversed(last))}
+    return _free_betas(biogeme.formulas.values(), walk(biogeme.formulas.values()))
 
 
 def read_formulas(biogeme: BIOGEME, root: Callable[[], Node]) -> Model:
     """A model without weights. ``root`` reads its formula, once the Betas have their values."""
     leaves = walk(biogeme.formulas.values())
     apply_notes(leaves)
-    betas = free_betas(biogeme)
+    betas = _free_betas(biogeme.formulas.values(), leaves)
     lower = [-np.inf if beta.lower_bound is None else beta.lower_bound for beta in betas.values()]
     upper = [np.inf if beta.upper_bound is None else beta.upper_bound for beta in betas.values()]
     return Model(
@@ -77,6 +77,12 @@ def with_adaptive_integrals(biogeme: BIOGEME, model: Model) -> Model:
         draw_types={},
         declared_draws=model.draw_types,
     )
+
+
+def read_outputs(biogeme: BIOGEME) -> Model:
+    """All the formulas of the object, for a simulation."""
+    read, formulas = Reading(bool(biogeme.numerically_safe), {}), list(biogeme.formulas.values())
+    return read_formulas(biogeme, lambda: graph.outputs(read.all_of(formulas)))
 
 
 def read_model(biogeme: BIOGEME, is_adaptive: bool = False) -> Model:

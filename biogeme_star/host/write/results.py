@@ -13,7 +13,7 @@ from biogeme_star import graph
 from biogeme_star.arrays import Floats
 from biogeme_star.data.problem import Model
 from biogeme_star.data.table import Table
-from biogeme_star.host.facts import CAUSE, CLUSTERS, COUNTS, SAMPLING, WEIGHTS, Facts
+from biogeme_star.host.facts import CAUSE, CLUSTERS, COUNTS, SAMPLING, VALUE_ERROR, WEIGHTS, Facts
 from biogeme_star.host.read.specification import free_betas
 from biogeme_star.host.star_results import StarResults, as_star_results
 from biogeme_star.options import Method
@@ -58,7 +58,7 @@ def _integration_messages(integration: Integration) -> dict[str, Any]:
     widened = '. The standard errors include its error' * (integration.widening is not None)
     return {
         'Integration': method + widened,
-        'Integration error of the log likelihood': float(f'{integration.value_error:.2g}'),
+        VALUE_ERROR: float(f'{integration.value_error:.2g}'),
         'Integration error of the estimates': float(f'{integration.estimate_error:.2g}'),
     }
 
@@ -147,7 +147,8 @@ def build_results(
     ranked = [Optimum.of(fit)] if optima is None else optima.ranked()
     irregular = fit.unidentified, fit.diverging, fit.without_scores
     was_interrupted = fit.solution.status is Status.INTERRUPTED
-    facts = Facts(*irregular, fit.sampled, algorithm.cluster, was_interrupted)
+    error = fit.integration.value_error if fit.integration else 0.0
+    facts = Facts(*irregular, fit.sampled, algorithm.cluster, was_interrupted, value_error=error)
     return StarResults(
         RawEstimationResults(**values), fit.solution.iterations, rebased, ranked, facts
     )
