@@ -53,10 +53,13 @@ class IntegralOracle:
         loadings = np.zeros((x.shape[2], len(u)))
         np.add.at(loadings, (self._owners, self._variables), theta)
         b = loadings @ u
-        b[m.is_lognormal] = np.exp(b[m.is_lognormal].clip(max=30))
-        odds = np.exp((x @ b).clip(max=600)) * m.available[person][..., None]
+        b[m.is_lognormal] = np.exp(b[m.is_lognormal].clip(max=15))
+        # Single precision is far finer than the integration, and three times as fast.
+        x, b, u = (each.astype(np.float32) for each in (x, b, u))
+        odds = np.exp((x @ b).clip(-60, 60)) * m.available[person][..., None]
         totals = odds.sum(axis=1)
-        return -np.log(totals).sum(axis=0), x, u[self._variables], b, odds / totals[:, None]
+        values = -np.log(totals).sum(axis=0, dtype=float)
+        return values, x, u[self._variables], b, odds / totals[:, None]
 
     def _in_class(self, theta: np.ndarray, person: int) -> tuple[np.ndarray, ...]:
         """The integral's log and its gradient, its Hessian, and a rough error of the former."""
@@ -77,21 +80,20 @@ class IntegralOracle:
             z, weights = self._points(mean, root, self._cube.shape[1])
             values, x, factors, b, p = self._kernel(theta, person, z)
             value = logsumexp(values + weights)
-            w, own = np.exp(values + weights - value), self._owners
+            w, own = np.exp(values + weights - value).clip(1e-15).astype(np.float32), self._owners
             curved = self.mixture.is_lognormal[own]
-            slopes = factors * np.where(curved[:, None], b[own], 1)
-            x = x[..., own]
+            slopes = factors * np.where(curved[:, None], b[own], 1) * np.sqrt(w)
+            x, (left, right) = x[..., own], np.triu_indices(len(own))
             averages = x.transpose(0, 2, 1) @ p * slopes
-            scores = -averages.sum(axis=0)
-            hessian = (averages * w @ averages.transpose(0, 2, 1)).sum(
-                axis=0
-            ) + scores * w @ scores.T
-            for row, chances in zip(x.reshape(-1, len(own)), p.reshape(-1, len(w)), strict=True):
-                if row.any():
-                    hessian -= slopes * (chances * w) @ slopes.T * np.outer(row, row)
-            hessian += scores * w @ factors.T * (np.equal.outer(own, own) & curved)
-            halves.append(np.append(value, scores @ w))
-            hessians.append(hessian - np.outer(scores @ w, scores @ w))
+            scores, hessian = -averages.sum(axis=0), np.zeros((len(own), len(own)))
+            x, products = x.reshape(-1, len(own)), slopes[left] * slopes[right]
+            squares = (p.reshape(len(x), -1) @ products.T * x[:, left] * x[:, right]).sum(axis=0)
+            hessian[left, right] = hessian[right, left] = -squares
+            hessian += (averages @ averages.transpose(0, 2, 1)).sum(axis=0) + scores @ scores.T
+            hessian += scores * np.sqrt(w) @ factors.T * (np.equal.outer(own, own) & curved)
+            gradient = scores @ np.sqrt(w)
+            halves.append(np.append(value, gradient))
+            hessians.append(hessian - np.outer(gradient, gradient))
         return np.mean(halves, axis=0), np.mean(hessians, axis=0), (halves[0] - halves[1]) / 2
 
     def person(self, theta: np.ndarray, person: int) -> tuple[np.ndarray, ...]:

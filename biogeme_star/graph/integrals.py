@@ -1,26 +1,20 @@
 """Rewrite a model's integrals, without changing their values, for adaptive integration."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from functools import partial
 
 from biogeme_star import graph
 from biogeme_star.errors import ModelError
 from biogeme_star.graph import Node, Op
+from biogeme_star.graph.classes import with_shared_variables
 from biogeme_star.graph.symmetry import observes
 
-#: Names the draws that say which class a point serves.
-CLASS = '(class)'
 # The first Gauss-Hermite points of an inner integral: for one variable, and for each of several.
 _FIRST_FOR_ONE, _FIRST_INNER_POINTS = 12, 3
 # Their product rule has a term for each combination, and this many take seconds to compile.
 MOST_INNER_TERMS = 256
 # A uniform variable keeps this far from 0 and 1, so that its logarithms stay finite.
 _CLEAR = 1e-15
-# Below the log likelihood of any person, and yet finite, so that derivatives stay defined.
-_LOG_OF_NOTHING = -1e6
-#: A latent class is known by its parameters, which no rewriting of its formula changes.
-Class = frozenset[str]
-_LINEAR = frozenset({Op.PARAMETER, Op.CONSTANT, Op.PRODUCT, Op.SUM})
 
 
 def _distributed(normal: Node, distribution: str) -> Node:
@@ -75,7 +69,8 @@ def over_standard_normals(
             leaves[draw] = _distributed(draw, distributions[draw.payload])
         return Node(Op.MONTE_CARLO, (graph.rewrite(node, leaves),))
 
-    return graph.rewrite(root, {node: outermost(node) for node in outermost_integrals(root)})
+    changes = {node: outermost(node) for node in outermost_integrals(root)}
+    return with_shared_variables(graph.rewrite(root, changes))
 
 
 def outermost_integrals(root: Node) -> list[Node]:
@@ -141,98 +136,3 @@ def observed_part(root: Node) -> Node:
     kernels = [graph.multiply(*filter(observes, own)) for own in factors if any(map(observes, own))]
     means = (Node(Op.MONTE_CARLO, (kernel,)) for kernel in dict.fromkeys(kernels or integrands))
     return graph.add(*map(graph.log, means))
-
-
-def _with_classes(root: Node, change: Callable[[Node, Class], Node]) -> Node:
-    """Change the integrands' terms that hold the rows of a person. Those may be latent classes."""
-
-    def holds_rows(node: Node) -> bool:
-        return {Op.PANEL_SUM, Op.DRAW} <= node.kinds
-
-    def changed(node: Node) -> Node:
-        own = list(filter(holds_rows, node.args)) if node.op in (Op.SUM, Op.PRODUCT) else []
-        if node.op == Op.SUM or len(own) == 1:
-            args = (changed(x) if x in own else x for x in node.args)
-            return (graph.add if node.op == Op.SUM else graph.multiply)(*args)
-        names = graph.multiply(*own).parameters if own else node.parameters
-        return change(node, frozenset(names)) if holds_rows(node) else node
-
-    return graph.transform(root, [Op.MONTE_CARLO], lambda x: Node(x.op, (changed(x.args[0]),)))
-
-
-def classes_of(root: Node) -> tuple[Class, ...]:
-    """Nothing, unless there are several."""
-    found: dict[Class, Node] = {}
-    _with_classes(root, lambda node, names: found.setdefault(names, node))
-    return tuple(sorted(found, key=sorted)) if len(found) > 1 else ()
-
-
-def with_points_by_class(root: Node, classes: tuple[Class, ...]) -> Node:
-    """Each class has a posterior of its own, and so is integrated on its own part of the points."""
-
-    def restricted(term: Node, names: Class) -> Node:
-        if names not in classes:
-            return term
-        gap = graph.subtract(Node(Op.DRAW, payload=CLASS), graph.constant(classes.index(names)))
-        is_own = graph.exp(graph.multiply(graph.constant(_LOG_OF_NOTHING), gap, gap))
-        return graph.multiply(graph.constant(len(classes)), is_own, term)
-
-    return _with_classes(root, restricted) if classes else root
-
-
-def _scale(term: Node, draw: Node) -> Node | None:
-    """The number by which the term multiplies the draw, if it has that form."""
-    factors = term.args if term.op == Op.PRODUCT else (term,)
-    scale = graph.multiply(*(factor for factor in factors if factor is not draw))
-    return scale if factors.count(draw) == 1 and scale.kinds <= _LINEAR | {Op.EXP} else None
-
-
-def centring(
-    root: Node, names: Container[str], values: Mapping[str, float], is_trait: Callable[[str], bool]
-) -> Callable[[Node], Node] | None:
-    """A change of variables that keeps each random coefficient μ + σ·ξ as it is at these values.
-
-    The parameters then move a normal density over fixed coefficients. Its derivatives are smooth,
-    where those of a likelihood that is nearly a step are not (Ackerberg, 2009). Only the draws of
-    these ``names`` change, and μ may use the columns for which ``is_trait`` holds.
-    """
-
-    def is_unit_level(term: Node) -> bool:
-        is_plain = term.kinds <= _LINEAR | {Op.EXP, Op.DRAW, Op.COLUMN}
-        return is_plain and all(is_trait(x.payload) for x in graph.find([term], Op.COLUMN))
-
-    def frozen(node: Node) -> Node:
-        known = {graph.parameter(name): graph.constant(values[name]) for name in node.parameters}
-        return graph.rewrite(node, known)
-
-    def grouped(node: Node) -> Node:
-        """A coefficient that is one node needs no derivatives."""
-        terms = list(filter(is_unit_level, node.args))
-        if len(terms) in (1, len(node.args)) or not any(Op.DRAW in term.kinds for term in terms):
-            return node
-        return Node(Op.SUM, (graph.add(*terms), *(x for x in node.args if x not in terms)))
-
-    changes: dict[Node, Node] = {}
-    log_densities = []
-    sums = graph.find([graph.transform(root, [Op.SUM], grouped)], Op.SUM)
-    for node in sorted(sums, key=lambda node: len(graph.find([node], Op.DRAW))):
-        terms = list(filter(is_unit_level, node.args))
-        new = [x for x in graph.find(terms, Op.DRAW) if x not in changes and x.payload in names]
-        own = [term for term in terms if new and new[0] in graph.find([term], Op.DRAW)]
-        if len(new) != 1 or len(own) != 1 or (scale := _scale(own[0], new[0])) is None:
-            continue
-        draw, whole = new[0], graph.add(*terms)
-        rest = graph.rewrite(graph.add(*(term for term in terms if term not in own)), changes)
-        moved = graph.multiply(graph.subtract(frozen(whole), rest), graph.divide(graph.ONE, scale))
-        changes[draw] = moved
-        if len(terms) == len(node.args):
-            changes[node] = frozen(node)
-        squares = graph.subtract(graph.multiply(draw, draw), graph.multiply(moved, moved))
-        jacobian = graph.log(graph.divide(frozen(scale), scale))
-        log_densities.append(graph.add(graph.multiply(graph.constant(0.5), squares), jacobian))
-
-    def change(integral: Node) -> Node:
-        integrand = graph.rewrite(graph.transform(integral.args[0], [Op.SUM], grouped), changes)
-        return Node(integral.op, (graph.multiply(integrand, graph.exp(graph.add(*log_densities))),))
-
-    return (lambda node: graph.transform(node, [Op.MONTE_CARLO], change)) if changes else None

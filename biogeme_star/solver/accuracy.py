@@ -40,15 +40,20 @@ class Accuracy:
         scores = np.nan_to_num(survey.own[1:], posinf=0, neginf=0)
         self.evaluation = Evaluation(float(survey.own[0] @ weights), survey.own[1:] @ weights)
         information = weighted_outer_product(scores, self._weights)
+        #: Whether a parameter's robust error is its usual size, and so worth being exact.
+        self._is_regular = np.ones(len(free), dtype=bool)
         if hessian is not None:
             curvatures = np.nan_to_num(np.abs(hessian.diagonal())) / self._scale
-            information += np.diag(curvatures * (information.diagonal() < _VANISHED * curvatures))
+            self._is_regular = information.diagonal() >= _VANISHED * curvatures
+            information += np.diag(curvatures * ~self._is_regular)
         self._sizes = np.sqrt(information.diagonal())
         free = free & (self._sizes > 0) & np.isfinite(self._sizes)
         self._whitening = self._whitened(information, free)
         self.ridges, self.held = self._ridges()
         if self.held.any():
             self._whitening = self._whitened(information, free & ~self.held)
+        if hessian is not None:
+            self._measure_vanished_directions_by(hessian)
         self._inverse, self._relative_error = np.eye(self._whitening.shape[1]), 0.0
         #: How far the optimum still is, in standard errors for each parameter.
         slopes = self._whitening.T @ (scores @ self._weights)
@@ -79,10 +84,21 @@ class Accuracy:
             held[qr(moves.T, mode='r', pivoting=True)[1][: moves.shape[1]]] = True
         return (np.abs(moves) > _ON_A_RIDGE).any(axis=1), held
 
-    def _inverse_of(self, hessian: Floats) -> Floats:
+    def _curvatures(self, hessian: Floats) -> tuple[Floats, Floats]:
         whitened = self._whitening.T @ np.nan_to_num(hessian) @ self._whitening / self._scale
         curvatures, vectors = np.linalg.eigh(whitened)
-        return vectors / np.maximum(np.abs(curvatures), _LEAST_CURVATURE) @ vectors.T
+        return np.maximum(np.abs(curvatures), _LEAST_CURVATURE), vectors
+
+    def _measure_vanished_directions_by(self, hessian: Floats) -> None:
+        """Scores may vanish in a combination of parameters. Its error is then the classical."""
+        curvatures, vectors = self._curvatures(hessian)
+        vanished = _VANISHED * curvatures > 1
+        self._whitening = self._whitening @ vectors / np.where(vanished, np.sqrt(curvatures), 1)
+        self._is_regular &= self._whitening**2 @ np.where(vanished, -1, 1) >= 0
+
+    def _inverse_of(self, hessian: Floats) -> Floats:
+        curvatures, vectors = self._curvatures(hessian)
+        return vectors / curvatures @ vectors.T
 
     def _robust_errors(self, inverse: Floats) -> Floats:
         errors = np.linalg.norm(self._whitening @ inverse, axis=1)
@@ -92,13 +108,11 @@ class Accuracy:
         """At an optimum: the Hessian on these points and, to judge it by, on independent ones."""
         self._inverse = self._inverse_of(own)
         if rival is not None:
-            errors = (
-                self._robust_errors(self._inverse),
-                self._robust_errors(self._inverse_of(rival)),
+            ratios = self._robust_errors(self._inverse) / self._robust_errors(
+                self._inverse_of(rival)
             )
-            self._relative_error = float(
-                np.nan_to_num(np.abs(np.log(np.divide(*errors)))).max() / 2**0.5
-            )
+            gaps = np.nan_to_num(np.abs(np.log(ratios[self._is_regular])))
+            self._relative_error = float(gaps.max(initial=0) / 2**0.5)
 
     @cached_property
     def _moves(self) -> Floats:

@@ -188,7 +188,8 @@ class Estimator:
             # A deviation has the sign of its start, or else is positive.
             signs = np.where(start == 0, np.finfo(np.float64).eps, start)
             mirrored = partial(self.labels.with_signs_of, signs, scales=np.ones(len(start)))
-            solution, found = Refinement(objective_in, stages, mirrored).run(start, units, is_refit)
+            refinement = Refinement(objective_in, stages, mirrored)
+            solution, found = refinement.run(start, units, is_refit)
             return stages.joined(solution), found
         solution = stages(objective := self.selection.objective, units, start)
         if self.problem.draws and self.options.algorithm.integration == 'adaptive' and not is_refit:
@@ -198,9 +199,7 @@ class Estimator:
     def _initial_value(self, stages: Stages, units: Sample, used: Integration | None) -> float:
         initial = self.problem.model.initial
         if used is not None and used.points is not None:
-            objective = self.selection_in(
-                replace(used.form, centred=frozenset(), centre=())
-            ).objective
+            objective = self.selection_in(replace(used.form, centred=(), centre=())).objective
             return (
                 first_survey(objective, initial, units)
                 .resolved(VALUE_TOLERANCE, _INITIAL_ERROR)

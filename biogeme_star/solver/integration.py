@@ -25,6 +25,9 @@ _SEARCH_ERROR = 0.004
 _NEAR, _BUDGET_WHILE_FAR = 0.35, 1 / 64
 # A model needs two to five searches. Each further one is a sign that more would not help.
 _MOST_SEARCHES, _MOST_ROUGH = 11, 7
+# Fitted points hold only near their parameters, and further steps would climb their noise. These
+# limit a rough search, and one in the centred form, where a deviation could shrink onto a point.
+_MOST_ROUGH_STEPS, _MOST_CENTRED_STEPS = 4, 6
 # Beyond this many units, the noise in the Hessian is far below that in the estimates.
 _MOST_UNITS_WITH_NOISY_HESSIANS = 4096
 # The gaps that two inner rules may show, in the log likelihood and in standard errors. The exact
@@ -64,6 +67,7 @@ class Searcher(Protocol):
         start: Floats,
         *,
         is_rough: bool = False,
+        most_steps: int | None = None,
         at_start: Evaluation | None = None,
         held: Mask | None = None,
     ) -> Solution: ...
@@ -149,9 +153,18 @@ class Refinement:
         return solution
 
     def _settled(self, first: Survey, is_refit: bool) -> Survey:
-        self._form = Form.by_class(first.objective.problem)
+        classes = Form.by_class(self._objective_in(Form()).problem).classes
+        self._form, self._may_centre = Form(classes, self._form.inner_points), True
         theta = first.theta if is_refit else self._mirrored(first.theta)
         return first_survey(self._objective_in(self._form), theta, first.sample)
+
+    def _has_left_its_centre(self, theta: Floats) -> bool:
+        """A deviation that has halved may be on its way to 0, where it cannot be centred."""
+        problem = self._objective_in(Form()).problem
+        if (change := self._form.centring(problem)) is None:
+            return False
+        is_centred = np.isin(problem.model.names, change.deviations)
+        return bool((2 * np.abs(theta) < np.abs(self._form.centre))[is_centred].any())
 
     def run(self, start: Floats, units: Sample, is_refit: bool) -> tuple[Solution, Integration]:
         objective = self._objective_in(self._form)
@@ -164,7 +177,9 @@ class Refinement:
             for number in range(_MOST_SEARCHES):
                 if solution is not None and solution.status is Status.INTERRUPTED:
                     break
-                first = survey if number else self._settled(survey, is_refit)
+                first = survey
+                if not number or self._has_left_its_centre(survey.theta):
+                    first, is_optimum, has_moved = self._settled(survey, is_refit), False, False
                 better, accuracy = self._refined(
                     first, solution, is_optimum, has_moved, number < _MOST_ROUGH
                 )
@@ -174,16 +189,22 @@ class Refinement:
                     return solution, replace(summary, held=held)
                 has_moved, held = accuracy.distance > _NEAR, accuracy.held
                 is_rough = has_moved and not accuracy.passes and number < _MOST_ROUGH
+                is_limited = self._form.centred and number < _MOST_ROUGH
+                steps = (
+                    _MOST_ROUGH_STEPS if is_rough else _MOST_CENTRED_STEPS if is_limited else None
+                )
                 solution = self._search(
                     better.objective,
                     better.sample,
                     better.theta,
                     is_rough=is_rough,
+                    most_steps=steps,
                     at_start=accuracy.evaluation,
                     held=held,
                 )
                 form, survey = self._form, replace(better, theta=solution.theta)
-                is_optimum = not is_rough
+                is_optimum = not (is_rough or (steps and solution.status is Status.MAX_ITERATIONS))
+                has_moved |= not is_optimum
         except KeyboardInterrupt:
             if solution is None:
                 raise
@@ -240,8 +261,9 @@ class Refinement:
         self._may_centre, points = accuracy.estimate_error > _ALL_NOISE, survey.sample.points
         assert points is not None
         precisions = (np.linalg.inv(points.roots) ** 2).sum(axis=2)
-        names = compress(points.names, ((precisions - 1) ** 2).mean(axis=(0, 1)) > _INFORMATIVE**2)
-        form = replace(self._form, centred=frozenset(names), centre=tuple(survey.theta.tolist()))
+        informative = ((precisions - 1) ** 2).mean(axis=0) > _INFORMATIVE**2
+        names = tuple(frozenset(compress(points.names, own)) for own in informative)
+        form = replace(self._form, centred=names, centre=tuple(survey.theta.tolist()))
         if form.centring(self._objective_in(Form()).problem) is not None:
             other = replace(survey, objective=self._objective_in(form))
             limit = min(2 * accuracy.estimate_error, _ALL_NOISE)

@@ -21,8 +21,6 @@ from biogeme_star.solver.start import is_possible, is_usable, usable_start
 
 # A search whose points will change again ends at this gain, about a third of a standard error.
 _ROUGH_TOLERANCE = 0.05
-# Fitted points hold only near their parameters. Further steps would climb their noise.
-_MOST_ROUGH_STEPS = 4
 
 
 class Stages:
@@ -67,6 +65,7 @@ class Stages:
         start: Floats,
         *,
         is_rough: bool = False,
+        most_steps: int | None = None,
         at_start: Evaluation | None = None,
         held: Mask | None = None,
     ) -> Solution:
@@ -82,9 +81,7 @@ class Stages:
         settings = replace(
             settings,
             tolerance=max(settings.tolerance, _ROUGH_TOLERANCE * is_rough),
-            max_iterations=min(left, _MOST_ROUGH_STEPS)
-            if is_rough and at_start and settings.newton
-            else left,
+            max_iterations=min(left, most_steps) if most_steps and settings.newton else left,
         )
         bounds = model.lower, model.upper
         if held is not None:

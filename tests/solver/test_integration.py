@@ -328,3 +328,16 @@ def test_a_large_sample_gets_more_points_for_its_log_likelihood_alone():
     values = dict(zip(estimator.problem.model.names, fit.solution.theta, strict=True))
     simulated = mixture.model().simulate(values, algorithm=StarNewton())
     assert fit.value == pytest.approx(simulated.sum().item(), abs=0.4)
+
+
+def test_classes_with_draws_of_their_own_share_their_variables():
+    def build(names):
+        kernels = [
+            trajectory(utilities(taste(Draws(name, 'NORMAL'), f'time{k}'), -2 * k))
+            for k, name in enumerate(names)
+        ]
+        formula = log(MonteCarlo(0.6 * kernels[0] + 0.4 * kernels[1]))
+        return logit_model(trips(900, spread=1.5, classes=True), formula, panel=True)
+
+    assert len(prepare(build('ab'), StarNewton()).problem.model.random_variables) == 1
+    assert_alike(star(build('ab'), starts=1), star(build('aa'), starts=1))
