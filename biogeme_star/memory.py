@@ -36,11 +36,9 @@ def _cgroup_room(own: int) -> Iterator[int]:
         _, controller, path = line.split(':', 2)
         group = Path(path.lstrip('/'))
         for level in (group, *group.parents) if controller in _FILES else ():
-            folder, (limit, usage, prefix), used = (
-                _CGROUPS / controller / level,
-                _FILES[controller],
-                own,
-            )
+            folder = _CGROUPS / controller / level
+            limit, usage, prefix = _FILES[controller]
+            used = own
             # A group may have no such files, or the word "max" for its limit.
             with suppress(OSError, ValueError):
                 used = _in_use(folder, usage, prefix)

@@ -33,11 +33,9 @@ def _information(estimator: Estimator, fit: Fit, sample: Sample) -> Floats:
     own = estimator.problem.weights[sample.units]
     variance = (own if estimator.problem.sampled else 1) + np.maximum(sample.weights - own, 0)
     inflated = replace(sample, weights=sample.weights * variance)
-    objective, basis, theta = (
-        estimator.selection_in(form).objective,
-        fit.information.basis,
-        fit.solution.theta,
-    )
+    objective = estimator.selection_in(form).objective
+    basis = fit.information.basis
+    theta = fit.solution.theta
     directions = np.eye(len(theta)) if basis is None else basis
     meat, bread = objective.bhhh_along(theta, inflated, directions), fit.information.hessian
     if bread is None:

@@ -82,10 +82,8 @@ def _fitted(common: _Common, jobs: list[tuple[Model, Floats]]) -> Iterator[tuple
 
 def _common(biogeme: BIOGEME, algorithm: Method, models: Sequence[Model]) -> _Common:
     variables = dict.fromkeys(name for model in models for name in model.variables)
-    table, draws = (
-        Table.from_database(biogeme.database, [*variables, *cluster_column(algorithm)]),
-        {},
-    )
+    table = Table.from_database(biogeme.database, [*variables, *cluster_column(algorithm)])
+    draws = {}
     for model in models:
         types = tuple(model.draw_types.items())
         if types and types not in draws:

@@ -163,10 +163,8 @@ class Survey:
             errors = (
                 np.nan_to_num(pair[0] - pair[1], posinf=0, neginf=0) / 2 * sample.weights / scale
             )
-            levels, points = (
-                _more_levels(self.objective, sample, (errors / allowed) ** 2),
-                sample.points,
-            )
+            levels = _more_levels(self.objective, sample, (errors / allowed) ** 2)
+            points = sample.points
             if levels is None or points is None:
                 return Resolved(sample, value, float(np.linalg.norm(errors)))
             changed = np.flatnonzero(levels != points.levels)
@@ -193,10 +191,8 @@ def _more_levels(
     points, table, model = sample.points, objective.problem.table, objective.problem.model
     if points is None or variances.sum() <= 1:
         return None
-    counts, terms = (
-        COUNTS_BY_LEVEL[points.levels],
-        model.classes * inner_terms(model.log_likelihood),
-    )
+    counts = COUNTS_BY_LEVEL[points.levels]
+    terms = model.classes * inner_terms(model.log_likelihood)
     lengths = terms * table.lengths[sample.selector]
     affordable = budget_share * _MOST_IN_A_PASS / lengths.sum()
     budget = min(max(affordable, _ALWAYS_ALLOWED), _MOST_ON_AVERAGE)

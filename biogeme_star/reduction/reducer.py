@@ -133,10 +133,8 @@ class DatabaseReducer:
                 f'size={size} is too small. Keeping choices, availabilities and missing values '
                 f'apart{", under max_weight," * bool(self._max_weight)} takes about {len(kept)}.'
             )
-        reduced, marks = (
-            weighted_database(database, kept, self._weight_name),
-            database.dataframe.attrs,
-        )
+        reduced = weighted_database(database, kept, self._weight_name)
+        marks = database.dataframe.attrs
         if marks.get(REDUCED) in self._weight or (width != 0 and len(kept) < len(units)):
             reduced.dataframe.attrs[REDUCED] = self._weight_name
         elif not self._weight or marks.get(MERGED) in self._weight:

@@ -26,11 +26,12 @@ from biogeme_star.reduction.points import first_survey
 from biogeme_star.solver.accuracy import VALUE_TOLERANCE
 from biogeme_star.solver.evaluator import Evaluator
 from biogeme_star.solver.information import Information, information_at, without_scores
-from biogeme_star.solver.integration import Integration, Refinement, of_given_draws
+from biogeme_star.solver.integration import Integration, of_given_draws
 from biogeme_star.solver.journal import Observer
 from biogeme_star.solver.labels import Labels
 from biogeme_star.solver.outcome import Outcome, without_collinearity
 from biogeme_star.solver.records import Settings, Solution, Status
+from biogeme_star.solver.refinement import Refinement
 from biogeme_star.solver.restraints import Roles
 from biogeme_star.solver.stages import Stages
 from biogeme_star.threads import single_threaded_blas
@@ -100,10 +101,8 @@ class Estimator:
     def selection_in(self, form: Form) -> Selection:
         with self._lock:
             if form not in self._selections:
-                shortcuts, threads = (
-                    self.options.algorithm.evaluator == 'auto',
-                    self.options.threads,
-                )
+                shortcuts = self.options.algorithm.evaluator == 'auto'
+                threads = self.options.threads
                 self._selections[form] = Selection(form.of(self.problem), shortcuts, threads)
             return self._selections[form]
 
@@ -155,10 +154,8 @@ class Estimator:
         # Overflow is an ordinary event at a trial point, and the search tests for it.
         with single_threaded_blas(), np.errstate(all='ignore'):
             while True:
-                began, (algorithm, seed) = (
-                    time.perf_counter(),
-                    (self.options.algorithm, self.options.seed),
-                )
+                began = time.perf_counter()
+                algorithm, seed = (self.options.algorithm, self.options.seed)
                 stages = Stages(algorithm, self.settings, self.roles, seed, observer)
                 solution, used = self._searched(stages, start, units, is_refit, integration)
                 selection = self.selection_in(used.form if used else Form())
@@ -217,11 +214,9 @@ class Estimator:
         with_errors: bool,
         initial_value: float,
     ) -> Fit:
-        problem, model, settings = (
-            self.problem,
-            self.problem.model,
-            self.settings(evaluator.objective),
-        )
+        problem = self.problem
+        model = self.problem.model
+        settings = self.settings(evaluator.objective)
         plain = Outcome.of(evaluator, solution)
         outcome = without_collinearity(plain, evaluator, settings)
 

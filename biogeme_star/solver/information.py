@@ -133,10 +133,8 @@ def _meat(objective: Objective, theta: Floats, full: Sample) -> Floats | None:
     problem = objective.problem
     if (clusters := problem.clusters) is not None:
         # Liang and Zeger (1986), with the usual correction for the number of clusters.
-        count, sums = (
-            len(np.unique(clusters[full.units])),
-            np.zeros((clusters.max() + 1, len(theta))),
-        )
+        count = len(np.unique(clusters[full.units]))
+        sums = np.zeros((clusters.max() + 1, len(theta)))
         rows = objective.block_rows(full, Need.GRADIENT)
         blocks = full.blocks(problem.table.lengths, rows)
         of_block = partial(_sums_by_cluster, theta, clusters, objective)

@@ -179,10 +179,8 @@ class Runaway:
         return state if is_higher and not self._loop.journal.is_at_limit else None
 
     def _settled(self, theta: Floats, held: int | None, plan: Plan) -> State:
-        (lower, upper), is_held = (
-            self._evaluator.bounds,
-            self._lost | (np.arange(len(theta)) == held),
-        )
+        lower, upper = self._evaluator.bounds
+        is_held = self._lost | (np.arange(len(theta)) == held)
         loop = self._loop.on(plan)
         bounds = np.where(is_held, theta, lower), np.where(is_held, theta, upper)
         loop.states.forget_scales()

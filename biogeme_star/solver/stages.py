@@ -34,17 +34,13 @@ class Stages:
         seed: int | None,
         observer: Observer,
     ) -> None:
-        self._method, self._settings, self._roles, self._observer = (
-            method,
-            settings,
-            roles,
-            observer,
-        )
-        self._rng, self._steps, self._epochs = (
-            np.random.default_rng(seed or 0),
-            list[Iteration](),
-            0.0,
-        )
+        self._method = method
+        self._settings = settings
+        self._roles = roles
+        self._observer = observer
+        self._rng = np.random.default_rng(seed or 0)
+        self._steps = list[Iteration]()
+        self._epochs = 0.0
 
     def _schedule(self, objective: Objective, population: Population) -> Schedule:
         name, cost = self._method.schedule, objective.cost
@@ -69,11 +65,9 @@ class Stages:
         at_start: Evaluation | None = None,
         held: Mask | None = None,
     ) -> Solution:
-        settings, model, earlier = (
-            self._settings(objective),
-            objective.problem.model,
-            self._steps[-1:],
-        )
+        settings = self._settings(objective)
+        model = objective.problem.model
+        earlier = self._steps[-1:]
         objective.prepare(
             Need.HESSIAN if settings.second_derivatives == 'analytical' else Need.BHHH
         )
@@ -116,12 +110,11 @@ def _undefined(objective: Objective, full: Sample, theta: Floats) -> DataError:
     rows = np.zeros(table.rows, dtype=bool)
     rows[table.rows_of(full.units[~is_possible(objective.values(theta, full))])] = True
     if rows.any():
+        remedy = " A formula that is defined only for moderate draws needs integration='draws'."
         return DataError(
             f'The likelihood is 0 or undefined in {table.locate(rows)}, at the starting values '
             'and at every other point tried. Look for the log of 0, a division by 0 or a '
-            'choice that the model rules out.'
-            + " A formula that is defined only for moderate draws needs integration='draws'."
-            * bool(full.points)
+            'choice that the model rules out.' + (remedy if full.points else '')
         )
     return DataError(
         'The gradient of the log likelihood is not finite at the starting values, nor at any '

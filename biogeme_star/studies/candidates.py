@@ -120,9 +120,7 @@ class Candidates:
 
     def _moved(self, best: Floats) -> Floats:
         """One class starts anew, at random."""
-        theta, own = (
-            np.where(self._shares, self._start, best),
-            list(self._two_classes()[0].values()),
-        )
+        theta = np.where(self._shares, self._start, best)
+        own = list(self._two_classes()[0].values())
         theta[own] = self._random(best)[own]
         return theta

@@ -42,10 +42,8 @@ class PilotFit:
 
 
 def _sample(estimator: Estimator, has_classes: bool) -> Sample:
-    problem, (least, each, draws) = (
-        estimator.problem,
-        _SIZES_WITH_CLASSES if has_classes else _SIZES,
-    )
+    problem = estimator.problem
+    least, each, draws = _SIZES_WITH_CLASSES if has_classes else _SIZES
     population, size = Population.of(problem), len(problem.model.names) * each
     sample = population.full
     if 2 * max(least, size) <= len(sample):

@@ -62,10 +62,8 @@ _Batches = Callable[[_Effort, Optima], Iterator[_Batch]]
 class _Multistart:
     def __init__(self, estimator: Estimator, start: Floats, first: Fit) -> None:
         self._estimator, self._first, problem = estimator, first, estimator.problem
-        self._form, starts = (
-            landscape(problem.model.log_likelihood),
-            estimator.options.algorithm.starts,
-        )
+        self._form = landscape(problem.model.log_likelihood)
+        starts = estimator.options.algorithm.starts
         self._most = math.inf if starts == 'auto' else int(starts)
         self._start = np.clip(start, problem.model.lower, problem.model.upper)
         self._is_concave = is_linear_logit(problem)

@@ -139,10 +139,8 @@ class GeneralObjective(Objective):
         """Positions in the block, and their batch."""
         lengths = self._padded_lengths[block.units]
         for length in np.unique(lengths).tolist():
-            positions, size = (
-                np.flatnonzero(lengths == length),
-                self._batch_size(block, length, directions),
-            )
+            positions = np.flatnonzero(lengths == length)
+            size = self._batch_size(block, length, directions)
             for part in np.split(positions, range(size, len(positions), size)):
                 yield part, self._formula.batch(block[part], size, length)
 
