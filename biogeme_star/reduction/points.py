@@ -82,6 +82,13 @@ class Survey:
         return self.objective.by_unit(partial(function, self.theta), self.sample)
 
     @property
+    def weight_scale(self) -> float:
+        """What weights hold besides counts: the size of sampling weights, or of a reduction."""
+        problem = self.objective.problem
+        counts = 1 if problem.sampled else problem.weights[problem.weights > 0].mean()
+        return float(self.sample.weights.mean() / counts)
+
+    @property
     def own(self) -> Floats:
         """The values, and then the scores for each parameter."""
         return self._figures[: 1 + len(self.theta)]
@@ -156,7 +163,7 @@ class Survey:
     def resolved(self, least: float, share: float = 0.0) -> 'Resolved':
         """Add points until the value's deviation is under ``least``, or this share of itself."""
         sample, pair = self.sample, np.array([self.own[0], self._rivals[0]])
-        scale = sample.weights.mean() if self.objective.problem.sampled else 1.0
+        scale = self.weight_scale
         while True:
             value = float(pair.mean(axis=0) @ sample.weights)
             allowed = max(least, share * abs(np.nan_to_num(value, neginf=0)) / scale)

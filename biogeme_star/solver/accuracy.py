@@ -35,7 +35,7 @@ class Accuracy:
 
     def __init__(self, survey: Survey, free: Mask, hessian: Floats | None) -> None:
         self._survey, weights = survey, survey.sample.weights
-        self._scale = weights.mean() if survey.objective.problem.sampled else 1.0
+        self._scale = survey.weight_scale
         self._weights = weights / self._scale
         scores = np.nan_to_num(survey.own[1:], posinf=0, neginf=0)
         self.evaluation = Evaluation(float(survey.own[0] @ weights), survey.own[1:] @ weights)

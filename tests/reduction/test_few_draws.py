@@ -13,7 +13,7 @@ from biogeme.expressions import (
     exp,
     log,
 )
-from builders import interrupt_at, logit_model
+from builders import interrupt_at, logit_model, sharp_panel
 from cases.families import beta, logit, trajectory, trips, utilities
 from helpers import EVERYTHING, assert_same_optimum, evaluate, objective_of, on_draws
 from numpy.testing import assert_allclose
@@ -86,25 +86,6 @@ def test_streamed_draws_give_the_results_of_stored_ones(monkeypatch):
     monkeypatch.setattr(host_draws, '_MOST_STORED_BYTES', 0)
     assert on_draws(model).beta_values == expected.beta_values
     assert not isinstance(model.star_draws.values['eta'], StoredDraws)
-
-
-def sharp_panel(kind, extra=0, **options):
-    """Forty persons with 30 choices each, and two random tastes."""
-    rng, person = np.random.default_rng(0), np.arange(1200) // 30
-    frame, tastes = trips(1200), -1 + 1.5 * rng.standard_normal((2, 40))[:, person, None]
-    times, costs = (frame[[f'{x}{j}' for j in (1, 2, 3)]].to_numpy() for x in ('time', 'cost'))
-    truth = times * tastes[0] + costs * tastes[1] + rng.gumbel(size=times.shape)
-    frame = frame.assign(person=person, av2=1, av3=1, choice=truth.argmax(axis=1) + 1)
-    frame['year'] = rng.integers(2005, 2020, 1200)
-    time = beta('b_time') + beta('s_time', 1) * Draws('xi', 'NORMAL_HALTON2')
-    cost = beta('b_cost', -1) + beta('s_cost', 1) * Draws('eta', 'NORMAL_HALTON3')
-    cost = {'heavy tail': -exp(cost), 'kink': BinaryMin(0, cost)}.get(kind, cost)
-    linear = utilities(time, cost)
-    likelihood = MonteCarlo(trajectory(linear | {1: linear[1] + extra}))
-    if kind == 'classes':
-        likelihood = 0.9 * likelihood + 0.1 * MonteCarlo(trajectory(utilities(time, 0)))
-    options = {'number_of_draws': DRAWS} | options
-    return logit_model(frame, log(likelihood), panel=True, **options)
 
 
 def test_the_last_step_brings_the_hessian_that_confirms_it(calls):

@@ -13,10 +13,11 @@ from biogeme.expressions import (
     MonteCarlo,
     Numeric,
     RandomVariable,
+    Variable,
     exp,
     log,
 )
-from builders import bootstrapped, interrupt_at, logit_model
+from builders import bootstrapped, interrupt_at, logit_model, sharp_panel
 from cases.base import quiet_model
 from cases.families import beta, database_of, logit, trajectory, trips, utilities
 from cases.mixtures import random_mixture, swissmetro
@@ -341,3 +342,69 @@ def test_classes_with_draws_of_their_own_share_their_variables():
 
     assert len(prepare(build('ab'), StarNewton()).problem.model.random_variables) == 1
     assert_alike(star(build('ab'), starts=1), star(build('aa'), starts=1))
+
+
+@cache
+def sharp():
+    return star(sharp_panel('normal'))
+
+
+def named(results, key):
+    return sorted(results.optimization_messages.get(key, '').split(', '))
+
+
+def test_a_redundant_constant_in_a_sharp_panel_is_named_and_changes_nothing_else():
+    results = star(sharp_panel('normal', beta('asc1', 0.5)))
+    assert named(results, 'Parameters not identified') == ['asc1', 'asc2', 'asc3']
+    for name in ('b_time', 's_cost'):
+        found, expected = (x.get_parameter_std_err(name) for x in (results, sharp()))
+        assert found == pytest.approx(expected, rel=0.05)
+
+
+def test_a_dummy_that_runs_away_in_a_sharp_panel_is_named():
+    sure = (Variable('choice') == 1) * (Variable('year') == 2010)
+    results = star(sharp_panel('normal', beta('b_sure') * sure))
+    assert not results.algorithm_has_converged
+    assert named(results, 'Diverging parameters') == ['b_sure']
+
+
+def test_calendar_years_in_a_sharp_panel_have_the_errors_of_centred_ones():
+    raw, centred = (
+        star(sharp_panel('normal', beta('b_year') * year + beta('b_square') * year**2))
+        for year in (Variable('year'), Variable('year') - 2012)
+    )
+    assert named(raw, 'Parameters not identified') == ['']
+    assert raw.final_log_likelihood == pytest.approx(centred.final_log_likelihood, abs=0.3)
+    for name in ('b_square', 's_time'):
+        found, expected = (each.get_parameter_std_err(name) for each in (raw, centred))
+        assert found == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize('scale', [1e-3, 1e4])
+def test_sampling_weights_of_any_size_and_clusters_have_the_errors_of_many_draws(scale):
+    def build():
+        frame = trips(900, spread=1.5).eval('household = person // 3')
+        formula = log(MonteCarlo(trajectory(utilities(taste(Draws('xi', 'NORMAL_SOBOL'))))))
+        return logit_model(
+            frame.assign(w=scale * frame['w']), formula, 'w', True, number_of_draws=4096
+        )
+
+    found, expected = (each(build(), cluster='household') for each in (star, on_draws))
+    assert method(found) == method(star(panel(taste(Draws('xi', 'NORMAL')))))
+    assert_allclose(found.beta_values, expected.beta_values, atol=0.01)
+    assert_allclose(errors(found), errors(expected), rtol=0.02)
+
+
+@pytest.mark.parametrize('is_centred', [False, True])
+def test_replicates_of_a_sharp_panel_are_those_of_their_own_exact_fits(is_centred):
+    model = random_mixture(9).model() if is_centred else sharp_panel('heavy tail')
+    estimator = prepare(model, StarNewton())
+    fit, units = estimator.fit(estimator.problem.model.initial), estimator.problem.table.units
+    deviations = np.sqrt(fit.information.covariances['robust'].diagonal())
+    assert bool(fit.integration.form.centred) == is_centred
+    for weights in np.random.default_rng(0).multinomial(units, np.full(units, 1 / units), 8):
+        kept, own = (
+            estimator.fit(fit.solution.theta, 1.0 * weights, is_refit=True, integration=given)
+            for given in (fit.integration, None)
+        )
+        assert (np.abs(kept.solution.theta - own.solution.theta) < 0.25 * deviations).all()
