@@ -133,8 +133,8 @@ def test_a_bad_entry_of_a_catalog_is_named_and_the_rest_go_on(caplog):
         'form:linear',
         'form:square',
     }
-    assert 'form:log is left out. log(senior) is not a finite number' in caplog.text
-    assert "form:typo is left out. The variable 'senoir' is not a column" in caplog.text
+    assert 'form:log: left out. log(senior) is not a finite number' in caplog.text
+    assert "form:typo: left out. The variable 'senoir' is not a column" in caplog.text
     with pytest.raises(DataError):
         catalog_model(entries=['log', 'typo']).estimate_catalog(algorithm=star_newton)
 
@@ -149,7 +149,7 @@ def test_a_bad_entry_of_a_search_is_named_and_the_rest_go_on(entries, monkeypatc
     assert set(search.run(algorithm=star_newton)) == {
         f'form:{key}' for key in entries if key != 'log'
     }
-    assert 'form:log is left out' in caplog.text
+    assert 'form:log: left out' in caplog.text
 
 
 @pytest.mark.versions

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.versions
 SCRIPT = """
 import importlib.util, inspect, multiprocessing.spawn, sys, joblib
 import biogeme.assisted, biogeme.sampling_of_alternatives
+import biogeme.mdcev
 if importlib.util.find_spec('biogeme.monte_carlo_diagnostic'):
     import biogeme.monte_carlo_diagnostic
 roots = 'biogeme', 'biogeme_optimization', 'multiprocessing', 'joblib', 'jax', 'pandas', 'numpy'
