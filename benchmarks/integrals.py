@@ -86,13 +86,8 @@ def _timed(draws: int | None, seed: int) -> tuple[float, EstimationResults]:
     return time.perf_counter() - began, results
 
 
-def plot_errors(_: argparse.Namespace) -> None:
-    runs = [(draws, seed) for draws in (None, *DRAWS) for seed in SEEDS]
-    with multiprocessing.get_context('spawn').Pool(1, maxtasksperchild=1) as pool:
-        found, mixture = pool.starmap(_timed, runs, chunksize=1), swissmetro()
-    exact = IntegralOracle(mixture, 2**12).optimum(found[0][1].get_beta_values())
-    table = np.array([[seconds, *gaps(results, mixture, exact)] for seconds, results in found])
-    medians = np.median(table.reshape(-1, len(SEEDS), table.shape[1]), axis=1)
+def draw(medians: np.ndarray) -> None:
+    """A line for adaptive integration and each number of draws: seconds, and then the gaps."""
     figure = Figure(figsize=(6, 3.8), layout='constrained')
     axes, times, errors = figure.subplots(), medians[:, 0], medians[:, 2]
     axes.loglog(times[1:], errors[1:], 'o-', label="Biogeme's draws, on STAR's evaluator")
@@ -103,9 +98,22 @@ def plot_errors(_: argparse.Namespace) -> None:
             axes.annotate(
                 f'{draws:,}', row[[0, 2]], (0, -14), textcoords='offset points', ha='center'
             )
+    axes.margins(0.1)
+    axes.minorticks_off()
+    for axis, ticks in ((axes.xaxis, (0.3, 1, 3, 10)), (axes.yaxis, (0.01, 0.1, 1))):
+        axis.set_ticks(ticks, list(map(str, ticks)))
     axes.set(xlabel='Seconds', ylabel='Error of the worst estimate, in standard errors')
     axes.legend(frameon=False, fontsize='small', loc='lower right')
     figure.savefig(HERE.parent / 'docs/figures/integration.png', dpi=110)
+
+
+def plot_errors(_: argparse.Namespace) -> None:
+    runs = [(draws, seed) for draws in (None, *DRAWS) for seed in SEEDS]
+    with multiprocessing.get_context('spawn').Pool(1, maxtasksperchild=1) as pool:
+        found, mixture = pool.starmap(_timed, runs, chunksize=1), swissmetro()
+    exact = IntegralOracle(mixture, 2**12).optimum(found[0][1].get_beta_values())
+    table = np.array([[seconds, *gaps(results, mixture, exact)] for seconds, results in found])
+    draw(np.median(table.reshape(-1, len(SEEDS), table.shape[1]), axis=1))
 
 
 if __name__ == '__main__':

@@ -25,6 +25,8 @@ from runner import (
 )
 
 ENGINE_CASES = ['regret', 'size_terms', 'wide_panel', 'best_worst', 'nested_panel', 'hybrid_panel']
+MIXTURES = 'mixed panel swissmetro_panel nested_panel hybrid_panel correlated one_variable_panel '
+MIXTURES += 'optima_hybrid_10000 tastes_3 tastes_12'
 DRAW_TYPES = ['NORMAL', 'NORMAL_HALTON2', 'NORMAL_MLHS', 'NORMAL_MLHS_ANTI', 'UNIFORM_MLHS']
 STEPS = ['report_200', 'report_1000', 'shares', 'elasticities', 'intervals', 'stability']
 STEPS += ['initial_likelihood', 'choice_sets', 'aggregate', 'repeated', 'mdcev', 'mdcev_large']
@@ -174,23 +176,20 @@ class Benchmark:
                     ours.append(in_fresh_process('measure', case, self.method))
                 print_line(Path(case).stem, *_beside(median_run(theirs), median_run(ours)))
 
-    def draws(self) -> None:
+    def integration(self) -> None:
+        """Biogeme's draws are as many as each case asks for, and are run once."""
         print_header(
-            'Model',
-            "'full', s",
-            "'auto', s",
-            'Ratio',
-            'GB',
-            'Gap in log likelihood',
-            'In errors, relative',
+            'Model', 'Draws, s', 'Adaptive, s', 'Draws, GB', 'Adaptive, GB', 'Gap', 'In errors'
         )
-        for case in self.cases or ['one_variable_panel', 'tastes_1', 'tastes_3', 'tastes_12']:
-            full, (auto,) = (
-                in_fresh_process('measure', case, 'full::draws'),
-                self.medians(case, 'auto::draws'),
+        for case in self.cases or MIXTURES.split():
+            draws, (ours,) = (
+                in_fresh_process('measure', case, 'auto::draws'),
+                self.medians(case, 'auto'),
             )
-            errors = np.abs(np.divide(auto['robust_std_err'], full['robust_std_err']) - 1).max()
-            print_line(Path(case).stem, *_schedules(full, auto), f'{errors:.0e}')
+            costs = (f'{run[key]:.2f}' for key in ('seconds', 'peak_gb') for run in (draws, ours))
+            moves = (np.abs(draws['value']) - np.abs(ours['value'])) / ours['std_err']
+            gap = draws['log_likelihood'] - ours['log_likelihood']
+            print_line(Path(case).stem, *costs, f'{gap:.2f}', f'{np.nanmax(np.abs(moves)):.2f}')
 
     def making(self) -> None:
         """Biogeme is run once."""
@@ -299,7 +298,7 @@ if __name__ == '__main__':
     parser.add_argument(
         '--cases',
         nargs='+',
-        help='the cases for engine, baseline, draws, making, schedules, steps or scripts',
+        help='the cases for engine, baseline, integration, making, schedules, steps or scripts',
     )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from biogeme_star import graph
 from biogeme_star.arrays import Floats, Integers, Mask
@@ -22,10 +23,9 @@ def _patterns(table: Table, keys: Sequence[np.ndarray]) -> Integers:
     by_row = group_numbers(keys, table.rows)
     if table.starts is None or not keys:
         return by_row[: table.units]
-    owners = np.repeat(np.arange(table.units), table.lengths)
-    ordered = by_row[np.lexsort((by_row, owners))]
-    histories = [part.tobytes() for part in np.split(ordered, table.starts[1:-1])]
-    return group_numbers([np.array(histories, dtype=object)], table.units)
+    # A sum of hashes ignores the order. That of 0 is 0, which would ignore the row too.
+    histories = np.add.reduceat(pd.util.hash_array(by_row + 1), table.starts[:-1])
+    return group_numbers([histories], table.units)
 
 
 def _filled(values: Floats, gaps: Mask) -> Floats:
