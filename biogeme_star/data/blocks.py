@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -67,6 +67,11 @@ class Sample:
     def count(self) -> int | None:
         """A unit's draws or points, on average. ``None`` stands for all the problem's draws."""
         return self.draws if self.points is None else self.points.count
+
+    @property
+    def independent(self) -> Sample:
+        """On other points, if it has any."""
+        return replace(self, points=self.points and self.points.independent)
 
     @property
     def selector(self) -> slice | Integers:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -75,6 +76,10 @@ class Problem:
     clusters: Integers | None = None
     #: The log likelihood as it was read, and the user's own cells, for the run-time check.
     as_written: tuple[Node, Table] | None = None
+
+    def with_root(self, root: Node, **changes: Any) -> 'Problem':
+        """With another formula, and these other changes to the model."""
+        return replace(self, model=replace(self.model, log_likelihood=root, **changes))
 
     def part(self, start: int, stop: int) -> 'Problem':
         """Some consecutive units, for a kernel."""

@@ -162,6 +162,11 @@ class Derivatives:
             }
         )
 
+    def _spread(self, gradient: Gradient) -> float:
+        """The parameters for each leaf, as far as they come from random coefficients."""
+        leaves = {k for leaf in gradient for k in self._coefficients.get(leaf, (leaf,))}
+        return len(leaves) / len(gradient) if leaves else 1
+
     def _compact(self, value: Value, level: int) -> Gradient:
         """The gradient for indices, or for their parameters if that is smaller."""
         gradient = self._gradients[value]
@@ -186,7 +191,9 @@ class Derivatives:
         c, left = self._circuit, self._compact(a, level)
         right = left if a == b else self._compact(b, level)
         sizes = self._size(left, level), self._size(right, level)
-        if sizes[0] * sizes[1] > _MOST_ENTRIES and min(sizes) > 1:
+        # BLAS takes all the parameters of each random coefficient, where entries take it whole.
+        spread = self._spread(left) * self._spread(right) if level == ROW_DRAW else 1
+        if sizes[0] * sizes[1] > _MOST_ENTRIES * spread**2 and min(sizes) > 1:
             left = expanded(c, left, self._indices | self._coefficients)
             right = left if a == b else expanded(c, right, self._indices | self._coefficients)
             into.outer_products.append(OuterProduct(level, weight, left, right, a == b))

@@ -153,6 +153,14 @@ class _Catalog:
                 self._diagnose_draws(entries[number], algorithm, results)
             yield keys[number], without_derivatives(results) if quick else results
 
+    def log(self) -> None:
+        for key, error in self.refusals.items():
+            self.findings.setdefault((logging.WARNING, f'left out. {error}'), []).append(key)
+        for (level, text), about in self.findings.items():
+            is_about_all = 1 < len(about) == len(self.entries | self.refusals)
+            names = 'every specification' if is_about_all else ' | '.join(sorted(about))
+            logger.log(level, 'STAR, %s: %s', names, text)
+
     def _diagnose_draws(self, entry: _Entry, algorithm: Method, results: StarResults) -> None:
         selected = self.controller.get_configuration()
         self.controller.set_configuration(entry.configuration)
@@ -170,15 +178,15 @@ def estimate_catalog(
 ) -> dict[str, EstimationResults]:
     catalog = _Catalog(biogeme, algorithm, selected_configurations)
     results = {k: saved_results(e.biogeme) if recycle else None for k, e in catalog.entries.items()}
-    if keys := [key for key, saved in results.items() if saved is None]:
-        results.update(catalog.estimate(algorithm, keys, quick_estimate, run_bootstrap))
+    try:
+        if keys := [key for key, saved in results.items() if saved is None]:
+            results.update(catalog.estimate(algorithm, keys, quick_estimate, run_bootstrap))
+    except BaseException:
+        # The entries that have finished have their files, so their warnings count.
+        catalog.log()
+        raise
     estimated = {key: found for key, found in results.items() if found is not None}
     if catalog.refusals and not estimated:
         raise next(iter(catalog.refusals.values()))
-    for key, error in catalog.refusals.items():
-        catalog.findings.setdefault((logging.WARNING, f'left out. {error}'), []).append(key)
-    for (level, text), about in catalog.findings.items():
-        is_about_all = 1 < len(about) == len(catalog.entries | catalog.refusals)
-        names = 'every specification' if is_about_all else ' | '.join(sorted(about))
-        logger.log(level, 'STAR, %s: %s', names, text)
+    catalog.log()
     return estimated

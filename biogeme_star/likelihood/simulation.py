@@ -5,7 +5,7 @@ common. NumPy does the arithmetic above them, so that 0/0 and 0 × NaN are NaN, 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -36,10 +36,6 @@ def _is_core(node: Node) -> bool:
     return node.op in _OF_THE_ENGINE and not node.is_data
 
 
-def _with_root(problem: Problem, root: Node) -> Problem:
-    return replace(problem, model=replace(problem.model, log_likelihood=root))
-
-
 @dataclass(frozen=True, eq=False)
 class _Compiled:
     formulas: tuple[Node, ...]
@@ -56,7 +52,7 @@ def _compiled(problem: Problem, shortcuts: bool, by_row: bool) -> _Compiled:
     if not (cores and (shortcuts or by_row)):
         return _Compiled(formulas, cores, None)
     try:
-        translation = Translation(_with_root(problem, graph.outputs(cores)))
+        translation = Translation(problem.with_root(graph.outputs(cores)))
     except NotApplicable as obstacle:
         if by_row:
             raise ModelError(f'A trajectory cannot be simulated row by row: {obstacle}.') from None
@@ -107,7 +103,7 @@ class Simulator(Kernel):
         self.cost = Cost(0, 0)
         if compiled.engine is None:
             self._general = [
-                GeneralObjective(_with_root(problem, core), threads, keep=False)
+                GeneralObjective(problem.with_root(core), threads, keep=False)
                 for core in compiled.cores
             ]
         else:

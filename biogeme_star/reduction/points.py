@@ -19,6 +19,8 @@ _MOST_FOR_A_UNIT = 2**20
 # The units have at most this many points on average. A pass has at most this many points times
 # rows, about a few seconds, unless that leaves under this many on average.
 _MOST_ON_AVERAGE, _MOST_IN_A_PASS, _ALWAYS_ALLOWED = 2**14, 2**28, 2**8
+# Nor may a Hessian take more nanoseconds of ``Cost`` than this, as one of many variables would.
+_MOST_WORK = 2**33
 # Up to this many points times rows, a pass takes no longer than the solver's own work.
 _FREE_POINTS, _HIGHEST_FREE_LEVEL = 2**18, 8
 # New points aim at this share of the allowed variance, so that the next measure will pass too.
@@ -32,6 +34,10 @@ _EFFECTIVE_FOR_A_VARIABLE, _MOST_FITTING_PASSES = 3, 8
 # Points that have missed a posterior are drawn in, to this share of their covariance's determinant.
 # These three did best for 1 to 12 variables, on the models of benchmarks/integrals.py.
 _SHRINKAGE = 0.1
+# With more variables, few points count, and each fit would add more noise than it removes. So for
+# each further variable, the old mean and covariance count as this many more points, and the
+# shrinkage fades at this rate. These did best for 20 and 30 variables.
+_FEW_VARIABLES, _MEAN_INERTIA, _COVARIANCE_INERTIA, _FADING = 12, 0.4, 9, 0.15
 # Beyond this many deviations, the prior's density would underflow in a few dimensions.
 _FARTHEST_MEAN = 12.0
 
@@ -96,8 +102,8 @@ class Survey:
     @property
     def rival(self) -> Sample:
         """Independent points or, for a user's own draws, the first half of them."""
-        if (points := self.sample.points) is not None:
-            return replace(self.sample, points=points.independent)
+        if self.sample.points is not None:
+            return self.sample.independent
         return replace(self.sample, draws=max(1, self.objective.draws(self.sample) // 2))
 
     @cached_property
@@ -128,10 +134,13 @@ class Survey:
         means, found = np.split(self._moments[..., 1:], [size], axis=2)
         # A few points cannot show a covariance, so the old one counts as a point for each variable.
         # Where one point has all the weight, the posterior is narrower or lies further that way.
-        earlier, move = old.roots @ old.roots.swapaxes(2, 3), means - old.means
-        narrower = _SHRINKAGE ** (1 / size) * earlier
-        covariances = effective * found.reshape(earlier.shape) + size * narrower
-        covariances /= effective + size
+        earlier, further = old.roots @ old.roots.swapaxes(2, 3), max(0, size - _FEW_VARIABLES)
+        doubt = 1 - effective[..., 0] / (effective[..., 0] + _MEAN_INERTIA * further)
+        means = means - doubt * (means - old.means)
+        move, inertia = means - old.means, size + _COVARIANCE_INERTIA * further
+        narrower = _SHRINKAGE ** (1 / size / (1 + _FADING * further)) * earlier
+        covariances = effective * found.reshape(earlier.shape) + inertia * narrower
+        covariances /= effective + inertia
         covariances += move[..., None] * move[:, :, None] / (effective + 1) ** 2
         is_known = np.isfinite(covariances).all(axis=(2, 3))[..., None]
         roots = np.linalg.cholesky(np.where(is_known[..., None], covariances, earlier))
@@ -176,7 +185,7 @@ class Survey:
                 return Resolved(sample, value, float(np.linalg.norm(errors)))
             changed = np.flatnonzero(levels != points.levels)
             sample = replace(sample, points=replace(points, levels=levels))
-            for values, own in zip(pair, (sample, replace(self, sample=sample).rival), strict=True):
+            for values, own in zip(pair, (sample, sample.independent), strict=True):
                 values[changed] = self.objective.values(self.theta, own[changed])
 
 
@@ -201,7 +210,8 @@ def _more_levels(
     counts = COUNTS_BY_LEVEL[points.levels]
     terms = model.classes * inner_terms(model.log_likelihood)
     lengths = terms * table.lengths[sample.selector]
-    affordable = budget_share * _MOST_IN_A_PASS / lengths.sum()
+    point_work = objective.cost.hessian * len(sample) / objective.problem.number_of_draws
+    affordable = budget_share * min(_MOST_IN_A_PASS / lengths.sum(), _MOST_WORK / point_work)
     budget = min(max(affordable, _ALWAYS_ALLOWED), _MOST_ON_AVERAGE)
     highest = np.searchsorted(COUNTS_BY_LEVEL, _MOST_FOR_A_UNIT // lengths, 'right') - 1
     highest = np.minimum(highest, points.levels + _MOST_NEW_LEVELS).clip(points.levels)

@@ -41,11 +41,11 @@ class Accuracy:
         self.evaluation = Evaluation(float(survey.own[0] @ weights), survey.own[1:] @ weights)
         information = weighted_outer_product(scores, self._weights)
         #: Whether a parameter's robust error is its usual size, and so worth being exact.
-        self._is_regular = np.ones(len(free), dtype=bool)
+        self.is_regular = np.ones(len(free), dtype=bool)
         if hessian is not None:
             curvatures = np.nan_to_num(np.abs(hessian.diagonal())) / self._scale
-            self._is_regular = information.diagonal() >= _VANISHED * curvatures
-            information += np.diag(curvatures * ~self._is_regular)
+            self.is_regular = information.diagonal() >= _VANISHED * curvatures
+            information += np.diag(curvatures * ~self.is_regular)
         self._sizes = np.sqrt(information.diagonal())
         free = free & (self._sizes > 0) & np.isfinite(self._sizes)
         self._whitening = self._whitened(information, free)
@@ -55,9 +55,12 @@ class Accuracy:
         if hessian is not None:
             self._measure_vanished_directions_by(hessian)
         self._inverse, self._relative_error = np.eye(self._whitening.shape[1]), 0.0
-        #: How far the optimum still is, in standard errors for each parameter.
         slopes = self._whitening.T @ (scores @ self._weights)
-        self.distance = float(np.sqrt(slopes @ slopes / max(len(slopes), 1)))
+        noise = self._whitening.T @ (survey.errors[1:] * self._weights)
+        # The slopes hold the noise of these points, and of those that the last search had.
+        excess = max(slopes @ slopes - 2 * np.vdot(noise, noise), 0)
+        #: How far the optimum still is, in standard errors for each parameter.
+        self.distance = float(np.sqrt(excess / max(len(slopes), 1)))
 
     def _whitened(self, information: Floats, free: Mask) -> Floats:
         """As columns, directions in which the scores are uncorrelated and have the variance 1."""
@@ -94,7 +97,7 @@ class Accuracy:
         curvatures, vectors = self._curvatures(hessian)
         vanished = _VANISHED * curvatures > 1
         self._whitening = self._whitening @ vectors / np.where(vanished, np.sqrt(curvatures), 1)
-        self._is_regular &= self._whitening**2 @ np.where(vanished, -1, 1) >= 0
+        self.is_regular &= self._whitening**2 @ np.where(vanished, -1, 1) >= 0
 
     def _inverse_of(self, hessian: Floats) -> Floats:
         curvatures, vectors = self._curvatures(hessian)
@@ -111,7 +114,7 @@ class Accuracy:
             ratios = self._robust_errors(self._inverse) / self._robust_errors(
                 self._inverse_of(rival)
             )
-            gaps = np.nan_to_num(np.abs(np.log(ratios[self._is_regular])))
+            gaps = np.nan_to_num(np.abs(np.log(ratios[self.is_regular])))
             self._relative_error = float(gaps.max(initial=0) / 2**0.5)
 
     @cached_property
@@ -139,7 +142,7 @@ class Accuracy:
         move = self._whitening @ self._inverse @ self._whitening.T @ gradient
         return abs(value), float(np.abs(move / self._robust_errors(self._inverse)).max())
 
-    @property
+    @cached_property
     def variances(self) -> Floats:
         """Each unit's part in the worst of the three variances, where 1 in all is allowed."""
         by_value = (self._survey.errors[0] * self._weights / _SEARCH_TOLERANCE) ** 2

@@ -243,6 +243,8 @@ class Estimator:
         vanished = without_scores(plain.solution.evaluation, information)
         unidentified = unidentified | ridges & ~diverging
         if integration is not None:
+            # Near 0, a deviation's robust error is in proportion to the deviation, and so to noise.
+            vanished |= integration.faded & self.labels.signless
             value = solution.evaluation.value + integration.value_shift
             solution = replace(solution, evaluation=replace(solution.evaluation, value=value))
             if integration.widening is not None:

@@ -39,6 +39,8 @@ class Integration:
     #: The parameters on ridges of the exact integral, and those that were held for it.
     ridges: Mask
     held: Mask
+    #: Those whose scores vary far less than their curvature implies.
+    faded: Mask
     #: What the covariances must include, if the errors did not pass.
     widening: tuple[float, Floats] | None
 
@@ -81,6 +83,7 @@ def summary_of(
         max(float(errors[1]), _SEARCH_ERROR),
         accuracy.ridges,
         accuracy.held,
+        ~accuracy.is_regular,
         None if is_enough else (factor * (1 + inner[1] ** 2), addend),
     )
 
@@ -94,4 +97,4 @@ def of_given_draws(objective: Objective, solution: Solution, full: Sample) -> In
     summary = summary_of(Form(), survey, accuracy_of(survey, solution, is_optimum=True), None, True)
     # On fixed draws, a ridge of the integral is no ridge.
     nothing = np.zeros_like(summary.held)
-    return replace(summary, ridges=nothing, held=nothing)
+    return replace(summary, ridges=nothing, held=nothing, faded=nothing)

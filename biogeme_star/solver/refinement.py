@@ -99,7 +99,11 @@ class Refinement:
                 if solution is not None and solution.status is Status.INTERRUPTED:
                     break
                 first, may_be_rough = survey, number < _MOST_ROUGH
-                if not number or self._has_left_its_centre(survey.theta):
+                is_mirrored = (
+                    not (is_refit or is_optimum)
+                    and (self._mirrored(survey.theta) != survey.theta).any()
+                )
+                if not number or is_mirrored or self._has_left_its_centre(survey.theta):
                     first, is_optimum, has_moved = self._settled(survey, is_refit), False, False
                 better, accuracy = self._refined(
                     first, solution, is_optimum, has_moved, may_be_rough

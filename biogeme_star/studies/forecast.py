@@ -1,7 +1,6 @@
 """The values of some formulas. Those that hold a likelihood get points fitted to its posterior."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -26,8 +25,7 @@ class Posteriors:
     """Fits points to what is observed in a problem's formulas. Each objective is built once."""
 
     def __init__(self, problem: Problem, threads: int, shortcuts: bool) -> None:
-        root = observed_part(problem.model.log_likelihood)
-        observed = replace(problem, model=replace(problem.model, log_likelihood=root))
+        observed = problem.with_root(observed_part(problem.model.log_likelihood))
         self._first, self._problem_in = Form.by_class(observed), cache(lambda x: x.of(problem))
 
         @cache

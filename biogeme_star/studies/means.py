@@ -1,7 +1,6 @@
 """Weighted means of formulas over the units of each segment, with their exact derivatives."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from joblib import cpu_count
@@ -50,11 +49,9 @@ class Means:
         formulas = tuple(Node(Op.PANEL_SUM, (x,)) if by_row else x for x in formulas)
         switches = [f'(formula {number})' for number in range(len(formulas))]
         root = graph.add(*map(graph.multiply, map(graph.parameter, switches), formulas))
-        model = replace(model, log_likelihood=root, names=(*model.names, *switches))
+        problem = problem.with_root(root, names=(*model.names, *switches))
         self._varies = [bool(formula.parameters) for formula in formulas]
-        self._objective = Selection(
-            replace(problem, model=model), True, threads, with_hessian=False
-        ).objective
+        self._objective = Selection(problem, True, threads, with_hessian=False).objective
 
     def _of_segment(self, theta: Floats, sample: Sample) -> Floats:
         switches, size = np.eye(len(self._varies)), len(theta)
@@ -67,9 +64,7 @@ class Means:
 
     def __call__(self, theta: Floats, on_other_points: bool = False) -> Floats:
         """By segment and formula: the mean, and then its gradient."""
-        samples = self._samples
-        if on_other_points:
-            samples = [replace(x, points=x.points and x.points.independent) for x in samples]
+        samples = [x.independent if on_other_points else x for x in self._samples]
         with single_threaded_blas(), np.errstate(all='ignore'):
             return np.array([self._of_segment(theta, sample) for sample in samples])
 
