@@ -123,6 +123,9 @@ class IntegralOracle:
             first, hessians, noise = map(np.array, zip(*persons, strict=True))
             inverse, scores = np.linalg.inv(-hessians.sum(axis=0)), first[:, 1:]
             step, errors = inverse @ scores.sum(axis=0), np.linalg.norm(scores @ inverse, axis=0)
+            # At a deviation of 0 the scores vanish, and only the classical error means anything.
+            classical = np.sqrt(np.abs(inverse.diagonal()))
+            errors = np.where(errors**2 < 0.1 * classical**2, classical, errors)
             theta = theta + step
             if np.abs(step / errors).max() < 0.05:
                 break

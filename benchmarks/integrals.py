@@ -33,7 +33,9 @@ DRAWS, SEEDS = (100, 300, 1000, 3000, 10_000), range(1, 4)
 def gaps(results: EstimationResults, mixture: Mixture, exact: Exact) -> np.ndarray:
     """In the order of ``BOUNDS``. Signs are ignored, since those of deviations are free."""
     order = [results.beta_names.index(name) for name in mixture.names]
-    errors = np.sqrt(results.robust_variance_covariance_matrix.diagonal())[order]
+    robust = results.robust_variance_covariance_matrix.diagonal()
+    classical = results.rao_cramer_variance_covariance_matrix.diagonal()
+    errors = np.sqrt(np.where(np.isnan(robust), classical, robust))[order]
     moves = (np.abs(results.beta_values)[order] - np.abs(exact.estimates)) / exact.errors
     parts = results.final_log_likelihood - exact.value, moves, errors / exact.errors - 1
     return np.array([np.abs(part).max() for part in parts])

@@ -201,6 +201,31 @@ class Benchmark:
             times = (f'{run["seconds"]:.2f}' for run in (stock, ours))
             print_line(kind, *times, f'{stock["seconds"] / ours["seconds"]:.1f}', f'{gap:.0e}')
 
+    def bayesian(self) -> None:
+        """The gap is the largest in a mean or a deviation, in Monte Carlo errors."""
+        figures = 'Seconds', 'Least effective sample', 'For each second', 'R-hat', 'GB'
+        print_header('Model', 'Sampler', *figures, 'Gap to STAR')
+        for case in self.cases or ['logit', 'nested', 'panel', 'mnl_m']:
+            ours = self.repeated('sampling', case, 'star')
+            for method in ('star', 'stock', 'nutpie')[: 2 if case == 'mnl_m' else 3]:
+                limit = (self.limit or 120) if case == 'mnl_m' else None
+                run = ours
+                if method != 'star':
+                    run = in_fresh_process('sampling', case, method, limit=limit)
+                if 'unfinished' in run:
+                    print_line(case, method, f'stopped at {limit:.0f}', *[''] * 5)
+                    continue
+                moves = np.subtract(run['moments'], ours['moments'])
+                gap = np.abs(moves / np.hypot(run['errors'], ours['errors'])).max()
+                size, seconds = run['effective'], run['seconds']
+                cells = (
+                    f'{seconds:.1f}',
+                    round(size),
+                    f'{size / seconds:.1f}',
+                    f'{run["r_hat"]:.3f}',
+                )
+                print_line(case, method, *cells, f'{run["peak_gb"]:.2f}', f'{gap:.1f}')
+
     def workflow(self) -> None:
         self.against_stock(['bootstrap', 'catalog'])
 

@@ -242,3 +242,17 @@ def sharp_panel(kind, extra=0, **options):
         likelihood = 0.9 * likelihood + 0.1 * MonteCarlo(trajectory(utilities(time, 0)))
     options = {'number_of_draws': 4000} | options
     return logit_model(frame, log(likelihood), panel=True, **options)
+
+
+def bayesian(frame=None, formula=None, **options):
+    sizes = {'chains': 2, 'warmup': 100, 'bayesian_draws': 300, 'generate_netcdf': False}
+    # ArviZ has no LOO if some row has only one alternative.
+    frame = trips(300).assign(av2=1) if frame is None else frame
+    return logit_model(frame, formula, **(sizes | options))
+
+
+def bayesian_panel(**options):
+    time = beta('b_time') + beta('s_time', 1, 0) * Draws('xi', 'NORMAL')
+    cost = beta('b_cost') + beta('s_cost', 1, 0) * Draws('eta', 'NORMAL')
+    linear = utilities(*map(ex.DistributedParameter, ('time', 'cost'), (time, cost)))
+    return bayesian(trips(150, spread=1), loglogit(linear), panel=True, **options)

@@ -8,7 +8,7 @@ from helpers import ROOT
 PACKAGE = ROOT / 'biogeme_star'
 #: From the bottom up. Modules beside the packages are below them all, except for algorithm.py.
 LAYERS = ['graph', 'native', 'draws', 'data', 'parallel', 'engine', 'likelihood', 'reduction']
-LAYERS += ['solver', 'studies', 'host', 'api']
+LAYERS += ['solver', 'studies', 'host', 'api', 'bayes']
 
 
 def imports(path):
@@ -42,7 +42,9 @@ def users_of(package):
 
 
 def test_few_modules_below_the_host_know_biogeme_or_jax():
-    below = {name for name in users_of('biogeme') if not name.startswith(('host/', 'api/'))}
+    below = {
+        name for name in users_of('biogeme') if not name.startswith(('host/', 'api/', 'bayes/'))
+    }
     assert below == {'errors.py', 'likelihood/reference/formulas.py', 'reduction/reducer.py'}
     assert all(name.startswith('likelihood/reference/') for name in users_of('jax'))
 

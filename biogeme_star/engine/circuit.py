@@ -28,6 +28,8 @@ class Source(Enum):
 
     CONSTANT = auto()  # The number.
     PARAMETER = auto()  # Its position in the model.
+    #: A parameter with a value for each draw, which all the units share. It has one strip at most.
+    COMMON = auto()
     SHIFT = auto()  # Its node.
     DATA = auto()  # Its node.
     INDEX = auto()  # The number of a linear index.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -116,7 +117,7 @@ class Inputs:
             )
 
     def run(
-        self, tape: Tape, block: Sample, theta: Floats, by_draw: bool = False
+        self, tape: Tape, block: Sample, theta: Any, by_draw: bool = False
     ) -> tuple[Workspace, DesignBlock]:
         """The results last until the thread's next run. ``by_draw`` keeps each draw's output.
 
@@ -125,23 +126,24 @@ class Inputs:
         memory = self._memory
         if memory.request != (tape, by_draw, block):
             memory.request = None
-            memory.loaded = self._load(tape, block, by_draw)
+            memory.loaded = self.load(tape, block, memory, by_draw)
             memory.request = tape, by_draw, block
         workspace, x = memory.loaded
-        values = {Source.PARAMETER: theta, Source.INDEX: x.indices(theta)}
-        for area, slot, (source, key) in tape.varying_inputs:
-            workspace.tables[area][slot] = values[source][key]
+        workspace.set(theta, x.indices(theta) if self._sources.indices else ())
         workspace.run()
         return workspace, x
 
-    def _load(self, tape: Tape, block: Sample, by_draw: bool) -> tuple[Workspace, DesignBlock]:
+    def load(
+        self, tape: Tape, block: Sample, memory: Memory, by_draw: bool = False
+    ) -> tuple[Workspace, DesignBlock]:
         table, units, points = self._problem.table, block.selector, block.points
         lengths, draws, rows = table.lengths[units], self._draws(block.count), table.rows_of(units)
         # Weights of 1, and an output that nobody reads, need not pass through memory.
         pinned = [] if by_draw or DRAW not in tape.outputs else [tape.outputs[DRAW].start]
         if points is None and _DRAW_WEIGHT in tape.inputs[Space.DRAWS]:
             pinned.append(tape.inputs[Space.DRAWS].index(_DRAW_WEIGHT))
-        workspace, x = Workspace(tape, lengths, draws, self._memory, pinned), self.design[rows]
+        pinned += [slot for _, slot, own in tape.varying_inputs if own.source == Source.COMMON]
+        workspace, x = Workspace(tape, lengths, draws, memory, pinned), self.design[rows]
         derived = self._derived[rows]
         first_rows = slice(None) if table.starts is None else workspace.starts[:-1]
 

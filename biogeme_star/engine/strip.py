@@ -169,24 +169,32 @@ class Strip(Emitter):
         self.accumulate(total, self.result, lowest, self.math.maximum)
 
     @contextmanager
-    def rows(self) -> Iterator[tuple[Any, Any, Any]]:
-        """Each lane of a strip of rows, with its row and its unit."""
-        first = self.read(self.offsets, Space.ROW)
-        with self.loop(0, self.lanes) as lane:
-            row = self.b.add(first, lane)
-            yield lane, row, self.read(self.owners, row)
+    def units(self) -> Iterator[tuple[Any, Any, Any, Any]]:
+        """Each unit in a strip of rows, the limits of its lanes, and whether it began earlier."""
+        b, first = self.b, self.read(self.offsets, Space.ROW)
+        last = self.read(self.owners, b.add(first, b.sub(self.lanes, INTEGER(1))))
+        with self.loop(self.read(self.owners, first), b.add(last, INTEGER(1))) as unit:
+            start, stop = (b.sub(self.read(self.item(self.starts, unit), k), first) for k in (0, 1))
+            has_begun = self.test(start, '<', 0)
+            stop = b.select(self.test(stop, '<', self.lanes), stop, self.lanes)
+            yield unit, b.select(has_begun, INTEGER(0), start), stop, has_begun
 
     def gather(self) -> None:
+        """A unit's last vector runs over, and the next unit writes over that."""
         by_unit = self.item(self.workspace, self.field(1, 0))
-        with self.rows() as (lane, _, unit):
-            self.b.store(self.read(by_unit, unit), self.item(self.result, lane))
+        with self.units() as (unit, start, stop, _):
+            vector = self.broadcast(self.read(by_unit, unit))
+            with self.loop(start, stop, WIDTH) as lane:
+                self.store(vector, self.item(self.result, lane))
 
     def scatter(self) -> None:
         b, by_unit, by_row = self.b, self.item(self.workspace, self.field(0, 0)), self.address(1)
-        with self.rows() as (lane, row, unit):
-            is_first = self.test(row, '==', self.read(self.starts, unit))
-            earlier = b.select(is_first, DOUBLE(0), self.read(by_unit, unit))
-            b.store(b.fadd(earlier, self.read(by_row, lane)), self.item(by_unit, unit))
+        with self.units() as (unit, start, stop, has_begun):
+            earlier, before = b.select(has_begun, self.read(by_unit, unit), DOUBLE(0)), b.block
+            with self.loop(start, stop) as lane:
+                total = self.carried(earlier, before)
+                total.add_incoming(result := b.fadd(total, self.read(by_row, lane)), b.block)
+            b.store(result, self.item(by_unit, unit))
 
     def outer(self) -> None:
         """Add Aᵀ·B to the result. The last operand holds the numbers of registers in A and B."""

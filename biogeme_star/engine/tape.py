@@ -82,7 +82,7 @@ class Tape:
             (area, slot, own)
             for area, inputs in self.inputs.items()
             for slot, own in enumerate(inputs)
-            if own.source in (Source.PARAMETER, Source.INDEX)
+            if own.source in (Source.PARAMETER, Source.COMMON, Source.INDEX)
         ]
 
     def instructions(self) -> Iterator[tuple[int, str, list[str]]]:

@@ -1,7 +1,7 @@
 """Turn a model's graph into a circuit. Data and linear indices become its inputs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -113,8 +113,13 @@ def on_one_axis(root: Node) -> tuple[Node, int | None]:
 
 
 class Translation:
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._forms = problem, problem.model.forms
+    """``levels`` has each parameter's, if some are not scalars. There are then no indices.
+
+    BY_DRAW alone is the level of one whose draws are the same in all the units.
+    """
+
+    def __init__(self, problem: Problem, levels: Sequence[int] | None = None) -> None:
+        self._problem, self._forms, self._levels = problem, problem.model.forms, levels
         self.circuit = Circuit()
         self._positions = {name: position for position, name in enumerate(problem.model.names)}
         #: The level of the indices: the row, which is the unit outside a panel.
@@ -164,7 +169,10 @@ class Translation:
         if node.is_data:
             return c.input(Source.DATA, self._level(node), node)
         if node.op == Op.PARAMETER:
-            return c.input(Source.PARAMETER, SCALAR, self._positions[node.payload])
+            position = self._positions[node.payload]
+            if (level := self._levels[position] if self._levels else SCALAR) == BY_DRAW:
+                return c.input(Source.COMMON, DRAW, position)
+            return c.input(Source.PARAMETER, level, position)
         if node.op == Op.SHIFT:
             return c.input(Source.SHIFT, SCALAR, node)
         if node.op in graph.RANDOM:
@@ -205,7 +213,7 @@ class Translation:
     def _linear(self, node: Node) -> Value:
         c, form = self.circuit, self._forms[node]
         terms = []
-        if self._needs_index(form, self._indexes_means):
+        if not self._levels and self._needs_index(form, self._indexes_means):
             terms.append(self._index(coefficients(form)))
             form = {factor: data for factor, data in form.items() if factor.op != Op.PARAMETER}
         # A random coefficient is put together once, for all its rows and alternatives.

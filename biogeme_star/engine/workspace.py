@@ -8,6 +8,7 @@ import numpy as np
 
 from biogeme_star.arrays import Floats, Integers
 from biogeme_star.data.blocks import cuts
+from biogeme_star.engine.circuit import Source
 from biogeme_star.engine.instructions import LANES, REGISTER_SIZE, Space
 from biogeme_star.engine.interpreter import interpreter
 from biogeme_star.engine.tape import AREAS, OUTER_PRODUCTS, REGISTERS, SCALARS, Tape
@@ -80,6 +81,12 @@ class Workspace:
         self.tables[Space.UNIT] = self.tables[Space.UNIT][:, :units]
         self.tables[Space.ROW] = self.tables[Space.ROW][:, :rows]
         self.tables[Space.DRAWS] = self.tables[Space.DRAWS].reshape(-1, units, self._padded)
+
+    def set(self, parameters: Any, indices: Any = ()) -> None:
+        """Each of these is a number, or an array of the shape that its level has."""
+        for area, slot, (source, key) in self.tape.varying_inputs:
+            place = (slot, 0) if source == Source.COMMON else slot
+            self.tables[area][place] = (indices if source == Source.INDEX else parameters)[key]
 
     def run(self) -> None:
         self.tables[OUTER_PRODUCTS][:] = 0

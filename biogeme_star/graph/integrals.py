@@ -17,7 +17,7 @@ MOST_INNER_TERMS = 256
 _CLEAR = 1e-15
 
 
-def _distributed(normal: Node, distribution: str) -> Node:
+def distributed(normal: Node, distribution: str) -> Node:
     if distribution == 'NORMAL':
         return normal
     low = _CLEAR if distribution == 'UNIFORM' else _CLEAR - 1
@@ -41,7 +41,7 @@ def over_standard_normals(
             if draw.payload not in outer:
                 variable = Node(Op.RANDOM_VARIABLE, payload=f'{draw.payload} (within)')
                 own = graph.rewrite(
-                    integrand, {draw: _distributed(variable, distributions[draw.payload])}
+                    integrand, {draw: distributed(variable, distributions[draw.payload])}
                 )
                 integrand = Node(Op.INTEGRATE, (own,), (variable.payload, _FIRST_INNER_POINTS))
         return integrand
@@ -66,7 +66,7 @@ def over_standard_normals(
             )
         node = with_inner_points(node, _FIRST_FOR_ONE) if inner_variables(node) == 1 else node
         for draw in graph.find([node], Op.DRAW):
-            leaves[draw] = _distributed(draw, distributions[draw.payload])
+            leaves[draw] = distributed(draw, distributions[draw.payload])
         return Node(Op.MONTE_CARLO, (graph.rewrite(node, leaves),))
 
     changes = {node: outermost(node) for node in outermost_integrals(root)}

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 from biogeme import optimization
 from biogeme.biogeme import BIOGEME
 
-from biogeme_star.host import choice_sets, entries, estimate, mdcev, searches, simulation, stability
+from biogeme_star.host import (
+    bayesian,
+    choice_sets,
+    entries,
+    estimate,
+    mdcev,
+    searches,
+    simulation,
+    stability,
+)
 from biogeme_star.host.catalog import estimate_catalog
 from biogeme_star.host.read import draws, notes, reloading
 from biogeme_star.host.routing import Replacement, routed, routed_function
@@ -68,6 +77,10 @@ AT_IMPORT = (
     Patch('biogeme.sampling_of_alternatives:ChoiceSetsGeneration', 'sample_and_merge',
           routed_function(choice_sets.sample_and_merge)),
     Patch('biogeme.mdcev.mdcev:Mdcev', 'forecast', mdcev.forecast),
+    Patch(_MODEL, 'bayesian_estimation', bayesian.estimate),
+    Patch(_MODEL, 'bayesian_estimation_or_load_summary', bayesian.estimate_or_load, since=3),
+    Patch(_MODEL, 'simulate_bayesian', routed(bayesian.simulate, follows=True)),
+    Patch('biogeme.bayesian_estimation:BayesianResults', 'from_netcdf', bayesian.load),
     Patch(_MODEL, 'model_elements', draws.with_our_draws),
     Patch('biogeme.draws.factory:DrawFactory', 'make_draw_specs', draws.with_sobol),
     Patch('biogeme.database:Database', 'reset_indices', notes.note_labels),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -30,6 +31,7 @@ from biogeme_star.host.read.specification import (
     read_outputs,
     with_adaptive_integrals,
 )
+from biogeme_star.likelihood.simulation import quantiles
 from biogeme_star.options import Method
 from biogeme_star.studies.forecast import Forecast
 
@@ -145,7 +147,7 @@ def confidence_intervals(
     thetas = np.array([theta_of(simulator.model, values) for values in beta_values])
     left, right = (
         pd.DataFrame(values.T, np.arange(values.shape[1]), list(biogeme.formulas))
-        for values in simulator(thetas, [tail, 1 - tail])
+        for values in simulator(thetas, partial(quantiles, shares=[tail, 1 - tail]))
     )
     return left, right
 

@@ -4,7 +4,7 @@ The engine works out choice models, integrals and derivatives, and shares what t
 common. NumPy does the arithmetic above them, so that 0/0 and 0 × NaN are NaN, as in Biogeme.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,6 +30,8 @@ from biogeme_star.memory import rows_in_block
 _OF_THE_ENGINE = graph.CHOICE_MODELS | graph.OVER_DRAWS | {Op.ORDERED, Op.PANEL_SUM, Op.DERIVE}
 # The values that a block holds until its quantiles are taken, in blocks of the usual size.
 _KEPT_BLOCKS = 8
+#: Reduces the first axis of a block's values, such as to quantiles. It may reorder them.
+Summary = Callable[[Floats], Floats]
 
 
 def _is_core(node: Node) -> bool:
@@ -61,7 +63,7 @@ def _compiled(problem: Problem, shortcuts: bool, by_row: bool) -> _Compiled:
     return _Compiled(formulas, cores, (tape, Sources.of(translation, [tape])))
 
 
-def _quantiles(values: Floats, shares: Sequence[float]) -> Floats:
+def quantiles(values: Floats, shares: Sequence[float]) -> Floats:
     """Along the first axis and without NaN, as pandas takes them. NumPy's would loop in Python."""
     values.sort(axis=0)
     last = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0)
@@ -74,12 +76,12 @@ def _quantiles(values: Floats, shares: Sequence[float]) -> Floats:
 
 
 def _of_block(
-    thetas: Floats, shares: Sequence[float] | None, simulator: 'Simulator', block: Sample
+    thetas: Floats, summary: Summary | None, simulator: 'Simulator', block: Sample
 ) -> list[tuple[Integers, Floats]]:
     values, table = simulator.block_values(thetas, block), simulator.problem.table
     units = block.units if block.points is None else block.points.units
     units = np.repeat(units, table.lengths[block.selector]) if simulator.by_row else units
-    return [(units, values if shares is None else _quantiles(values, shares))]
+    return [(units, summary(values) if summary else values)]
 
 
 class Simulator(Kernel):
@@ -147,12 +149,10 @@ class Simulator(Kernel):
                 target[position] = values
         return result
 
-    def __call__(
-        self, thetas: Floats, sample: Sample, shares: Sequence[float] | None = None
-    ) -> Floats:
-        """Values by theta, formula and unit. With ``shares``, those quantiles over the thetas."""
+    def __call__(self, thetas: Floats, sample: Sample, summary: Summary | None = None) -> Floats:
+        """Values by theta, formula and unit. A ``summary`` takes the place of the thetas."""
         room = rows_in_block(len(thetas) * len(self._program.outputs) / _KEPT_BLOCKS)
         rows = min(self.block_rows(sample, Need.GRADIENT), room)
         work = self.cost.gradient * len(sample) * len(thetas)
-        function = partial(_of_block, thetas, shares)
+        function = partial(_of_block, thetas, summary)
         return in_unit_order(self.sum_of(function, sample, rows, work), sample)

@@ -36,8 +36,8 @@ _EFFECTIVE_FOR_A_VARIABLE, _MOST_FITTING_PASSES = 3, 8
 _SHRINKAGE = 0.1
 # With more variables, few points count, and each fit would add more noise than it removes. So for
 # each further variable, the old mean and covariance count as this many more points, and the
-# shrinkage fades at this rate. These did best for 20 and 30 variables.
-_FEW_VARIABLES, _MEAN_INERTIA, _COVARIANCE_INERTIA, _FADING = 12, 0.4, 9, 0.15
+# shrinkage fades at this rate. These did best for 8 to 30 variables.
+_FEW_VARIABLES, _MEAN_INERTIA, _COVARIANCE_INERTIA, _FADING = 7, 0.3, 7, 0.12
 # Beyond this many deviations, the prior's density would underflow in a few dimensions.
 _FARTHEST_MEAN = 12.0
 

@@ -52,7 +52,7 @@ def _within_ball(gradient: Floats, eigen: tuple[Floats, Floats], radius: float) 
     return vectors @ step
 
 
-def _definite(matrix: Floats) -> tuple[Floats, Floats]:
+def definite(matrix: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues, with wrong signs reversed and zeros raised, and eigenvectors."""
     values, vectors = np.linalg.eigh(matrix)
     magnitudes = np.abs(values)
@@ -94,7 +94,7 @@ class QuadraticModel:
     @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:
         scales = self.scales[self.free]
-        return _definite(self.curvature[np.ix_(self.free, self.free)] / scales / scales[:, None])
+        return definite(self.curvature[np.ix_(self.free, self.free)] / scales / scales[:, None])
 
     @cached_property
     def is_near_saddle(self) -> bool:
@@ -138,7 +138,7 @@ def _within_box(
         room = radius**2 - step[held] @ step[held]
         if free.any() and room > 0:
             slope = gradient[free] - matrix[np.ix_(free, held)] @ step[held]
-            eigen = _definite(matrix[np.ix_(free, free)])
+            eigen = definite(matrix[np.ix_(free, free)])
             target[free] = _within_ball(slope, eigen, float(np.sqrt(room)))
         outside = (target < low) | (target > high)
         if outside.any():

@@ -12,7 +12,7 @@ from biogeme_star.data.problem import Problem
 from biogeme_star.graph.integrals import observed_part
 from biogeme_star.likelihood.objective import Objective
 from biogeme_star.likelihood.selection import Selection
-from biogeme_star.likelihood.simulation import Simulator
+from biogeme_star.likelihood.simulation import Simulator, Summary
 from biogeme_star.reduction.points import first_survey
 from biogeme_star.solver.accuracy import VALUE_TOLERANCE
 from biogeme_star.threads import single_threaded_blas
@@ -65,16 +65,16 @@ class Forecast:
         self._simulator = cache(lambda problem: Simulator(problem, threads, shortcuts, by_row))
 
     def __call__(
-        self, thetas: Floats, shares: Sequence[float] | None = None, units: Integers | None = None
+        self, thetas: Floats, summary: Summary | None = None, units: Integers | None = None
     ) -> Floats:
-        """Values by theta, formula and unit. With ``shares``, those quantiles over the thetas."""
+        """Values by theta, formula and unit. A ``summary`` takes the place of the thetas."""
         parts = []
         for _, problem in self._parts:
             sample = Sample.from_weights(problem.weights)
             sample = sample if units is None else sample[units]
             if problem.model.random_variables:
                 problem, sample = self._posteriors(problem).at(np.median(thetas, axis=0), sample)
-            parts.append(self._simulator(problem)(thetas, sample, shares))
+            parts.append(self._simulator(problem)(thetas, sample, summary))
         positions = np.hstack([own for own, _ in self._parts])
         values = parts[0] if len(parts) == 1 else np.hstack(parts)[:, np.argsort(positions)]
         order = problem.table.order if self._by_row else None

@@ -30,12 +30,12 @@ def write_yaml(biogeme: BIOGEME, results: StarResults, name: str | None, complet
     return name
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """Escaped, and in ASCII, because Biogeme writes its page in the machine's code page."""
     if isinstance(value, dict):
-        return {_as_text(key): _as_text(item) for key, item in value.items()}
+        return {as_text(key): as_text(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_text(item) for item in value]
+        return [as_text(item) for item in value]
     if isinstance(value, str):
         return html.escape(value, quote=False).encode('ascii', 'xmlcharrefreplace').decode()
     return value
@@ -45,17 +45,17 @@ def write_html(biogeme: BIOGEME, results: StarResults) -> None:
     """Write Biogeme's page from a copy with escaped names, because Biogeme escapes nothing."""
     raw = results.raw_estimation_results
     texts = ('model_name', 'data_name', 'beta_names', 'types_of_draws', 'optimization_messages')
-    notes = raw.user_notes and _LIST_TAGS.sub(r'<\1>', _as_text(str(raw.user_notes)))
-    escaped = results.changed(user_notes=notes, **{k: _as_text(getattr(raw, k)) for k in texts})
+    notes = raw.user_notes and _LIST_TAGS.sub(r'<\1>', as_text(str(raw.user_notes)))
+    escaped = results.changed(user_notes=notes, **{k: as_text(getattr(raw, k)) for k in texts})
     # Biogeme 3.3.2 has no groups of parameters.
     groups = getattr(biogeme, 'group_of_parameters', None)
-    options = {'group_of_parameters': _as_text(groups)} if groups else {}
+    options = {'group_of_parameters': as_text(groups)} if groups else {}
     name = biogeme.html_filename = get_new_file_name(biogeme.model_name, 'html')
     with draft_of(Path(name)) as draft:
-        generate_html_file(filename=_ShownAs(draft, name), estimation_results=escaped, **options)
+        generate_html_file(filename=ShownAs(draft, name), estimation_results=escaped, **options)
 
 
-class _ShownAs(os.PathLike[str]):
+class ShownAs(os.PathLike[str]):
     """Biogeme both opens its file's name and prints it on the page."""
 
     def __init__(self, path: Path, name: str) -> None:
@@ -65,7 +65,7 @@ class _ShownAs(os.PathLike[str]):
         return str(self._path)
 
     def __str__(self) -> str:
-        return _as_text(self._name)
+        return as_text(self._name)
 
 
 @cache
