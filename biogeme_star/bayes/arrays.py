@@ -99,6 +99,7 @@ def groups_from(
         groups |= (
             {'prior': of_draws(_prior_draws(posterior, prior_count, rng))} if prior_count else {}
         )
-    except NotImplementedError as error:
+    # PyMC cannot draw from every prior, and Biogeme too then goes on without.
+    except Exception as error:
         logger.warning('STAR: the results have no draws of the prior: %s', error)
     return groups

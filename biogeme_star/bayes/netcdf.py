@@ -13,6 +13,7 @@ from biogeme.bayesian_estimation import RawBayesianResults
 from biogeme_star.bayes.arrays import STEPS, groups_of, inference_data
 from biogeme_star.engine.instructions import LANES
 from biogeme_star.host.write.files import draft_of
+from biogeme_star.host.write.reports import ShownAs
 from biogeme_star.threads import map_in_threads
 
 # With one strip of draws, this many rows take 16 MB.
@@ -44,7 +45,7 @@ def write_netcdf(raw: RawBayesianResults, path: Path, threads: int) -> None:
     rest = {name: own.drop_vars(large[name]) for name, own in groups.items()}
     small._idata = inference_data(rest)
     with draft_of(path) as draft:
-        small.save(str(draft))
+        small.save(ShownAs(draft, str(path)))
         # ArviZ 0 leaves out a group that has only coordinates.
         for name in (name for name, own in rest.items() if not own.data_vars):
             rest[name].to_netcdf(draft, mode='a', group=name, engine='h5netcdf')
