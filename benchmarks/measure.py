@@ -77,7 +77,7 @@ def _own_case(name: str, algorithm: StarNewton | None, defaults: bool) -> tuple[
         options['analytical_hessian_mode'] = 'automatic'
     began = time.perf_counter()
     model = case.model(**options)
-    if name == 'catalog':
+    if name.startswith('catalog'):
         every = list(model.estimate_catalog(**keywords).values())
     else:
         every = [model.estimate(**keywords)]

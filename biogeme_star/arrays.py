@@ -1,6 +1,7 @@
 """Names for the array types that the package passes around."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,3 +15,7 @@ Bounds = tuple[Floats, Floats]
 
 def any_of(masks: Sequence[Mask], size: int) -> Mask:
     return np.any([np.zeros(size, dtype=bool), *masks], axis=0)
+
+
+def dense(array: Any) -> Floats:
+    return array if isinstance(array, np.ndarray) else array.toarray()

@@ -11,7 +11,7 @@ import mnl_m
 import mnl_s
 import optima_hybrid
 
-from cases import london, simulated, swissmetro
+from cases import large, london, simulated, swissmetro
 from cases.base import Case
 
 CASES: dict[str, Callable[[], Case]] = {
@@ -47,6 +47,17 @@ CASES: dict[str, Callable[[], Case]] = {
     'best_worst': simulated.best_worst,
     **{f'tastes_{k}': partial(simulated.tastes_panel, k, 10_000) for k in (1, 3, 12)},
     'correlated': partial(simulated.tastes_panel, 6, 2000, correlated=True),
+    'small_nested': large.small_nested,
+    'written_out_draws': large.written_out_draws,
+    'many_classes': large.many_classes,
+    'many_tastes': large.many_tastes,
+    'many_dummies': large.many_dummies,
+    'many_dummies_x2': partial(large.many_dummies, 3000),
+    'locations': large.locations,
+    'long_history': large.long_history,
+    'long_history_x10': partial(large.long_history, 200),
+    'catalog_96': partial(london.wide_catalog, diverging=False),
+    'catalog_96_diverging': partial(london.wide_catalog, diverging=True),
     'regret': simulated.regret,
     'willingness_to_pay': simulated.willingness_to_pay,
 }

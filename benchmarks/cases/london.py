@@ -98,3 +98,17 @@ def catalog() -> Case:
     utilities[2] += extra('cycle', young=lpmc.under_32, log=lpmc.log_distance)
     utilities[4] += extra('drive', saturday=lpmc.saturday)
     return Case(london(), models.loglogit(utilities, None, lpmc.travel_mode))
+
+
+def wide_catalog(diverging: bool) -> Case:
+    """96 models. Half have a dummy of a few rows, in which nobody cycles if it is ``diverging``."""
+    case, frame = catalog(), lpmc.load()
+    is_marked = np.arange(len(frame)) % 200 == 0
+    frame['marked'] = 1.0 * (is_marked & ((frame['travel_mode'] != lpmc.CYCLE) | (not diverging)))
+    utilities = dict(case.log_likelihood.util)
+    marked = {'none': 0, 'marked': beta('b_marked') * Variable('marked')}
+    utilities[lpmc.CYCLE] += Catalog.from_dict('dummy', marked)
+    utilities[3] += Catalog.from_dict(
+        'transit', {'none': 0, 'root': beta('b_root') * lpmc.distance_km**0.5}
+    )
+    return Case(Database('lpmc', frame), models.loglogit(utilities, None, lpmc.travel_mode))

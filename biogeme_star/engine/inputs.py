@@ -9,8 +9,9 @@ import numpy as np
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.columns import Columns
-from biogeme_star.data.design import Design, DesignBlock
+from biogeme_star.data.design import Pair
 from biogeme_star.data.problem import Problem
+from biogeme_star.data.sparse_design import Block, design_of
 from biogeme_star.engine.circuit import BY_DRAW, BY_ROW, DRAW, Input, Source
 from biogeme_star.engine.instructions import Space
 from biogeme_star.engine.interpreter import interpreter
@@ -49,28 +50,32 @@ class Sources:
     quadrature_points: int | None
     #: The data nodes without a column, and their values.
     numbers: dict[Node, float]
-    #: Those that are neither a plain column nor part of an index.
+    #: The others, except for plain columns.
     derived: list[Node]
+    pairs: Sequence[Pair]
 
     @classmethod
-    def of(cls, translation: Translation, tapes: Sequence[Tape]) -> 'Sources':
+    def of(
+        cls, translation: Translation, tapes: Sequence[Tape], pairs: Sequence[Pair] = ()
+    ) -> 'Sources':
         inputs = (each for tape in tapes for own in tape.inputs.values() for each in own)
         data = [key for source, key in dict.fromkeys(inputs) if source == Source.DATA]
         numbers = [node for node in data if Op.COLUMN not in node.kinds]
-        known = {node for index in translation.indices for node in index.values()}.union(numbers)
         return cls(
             translation.indices,
             translation.quadrature_points,
             dict(zip(numbers, map(float, Program(numbers)({})), strict=True)),
-            [node for node in data if node not in known and node.op != Op.COLUMN],
+            [node for node in data if Op.COLUMN in node.kinds and node.op != Op.COLUMN],
+            pairs,
         )
 
 
 class Inputs:
     def __init__(self, problem: Problem, sources: Sources, threads: int, keep: bool) -> None:
         self._problem, self._sources, self._memory = problem, sources, Memory()
-        self.design = Design(sources.indices, problem, threads, keep)
-        self._derived = Columns(problem.table, sources.derived, threads, keep)
+        self.design = design_of(sources.indices, sources.pairs, problem, threads, keep)
+        derived = [node for node in sources.derived if node not in self.design.positions]
+        self._derived = Columns(problem.table, derived, threads, keep)
 
     def _draws(self, draws: int | None) -> int:
         return self._sources.quadrature_points or draws or self._problem.number_of_draws
@@ -88,7 +93,7 @@ class Inputs:
 
     def work(self, tape: Tape) -> float:
         """For one unit, in the nanoseconds of ``Cost``."""
-        table, columns = self._problem.table, len(self.design.columns)
+        table, columns = self._problem.table, self.design.cells
         by_row = _NANOSECONDS * self._effort(tape, None) + _DESIGN_NANOSECONDS * columns
         return by_row * table.rows / table.units
 
@@ -97,7 +102,7 @@ class Inputs:
         variables = sum(each != _DRAW_WEIGHT for each in tape.inputs[Space.DRAWS])
         draws = variables * self._draws(sample.count) * table.units / table.rows
         by_unit = tape.slots[Space.UNIT] * table.units / table.rows
-        cells = len(self.design.columns) + tape.slots[Space.ROW] + by_unit
+        cells = self.design.cells + tape.slots[Space.ROW] + by_unit
         rows = max(rows_in_block(cells), _LEAST_BLOCK_ROWS)
         effort = _MOST_BLOCK_EFFORT * max(1, len(tape.code) / _USUAL_LINES)
         busy = int(effort / (self._effort(tape, sample.count) or 1))
@@ -118,7 +123,7 @@ class Inputs:
 
     def run(
         self, tape: Tape, block: Sample, theta: Any, by_draw: bool = False
-    ) -> tuple[Workspace, DesignBlock]:
+    ) -> tuple[Workspace, Block]:
         """The results last until the thread's next run. ``by_draw`` keeps each draw's output.
 
         A thread keeps its last block loaded, so another run on that block only sets parameters.
@@ -135,7 +140,7 @@ class Inputs:
 
     def load(
         self, tape: Tape, block: Sample, memory: Memory, by_draw: bool = False
-    ) -> tuple[Workspace, DesignBlock]:
+    ) -> tuple[Workspace, Block]:
         table, units, points = self._problem.table, block.selector, block.points
         lengths, draws, rows = table.lengths[units], self._draws(block.count), table.rows_of(units)
         # Weights of 1, and an output that nobody reads, need not pass through memory.
@@ -152,7 +157,7 @@ class Inputs:
                 return table.columns[node.payload][rows]
             if node in self._derived.positions:
                 return derived[self._derived.positions[node]]
-            return x.columns[self.design.columns.positions[node]]
+            return x.columns[self.design.positions[node]]
 
         lines: dict[str | None, Floats] = {}
         for area, inputs in tape.inputs.items():

@@ -18,11 +18,12 @@ class Space(IntEnum):
     FIXED = 0
     UNIT = 1
     ROW = 2
-    #: These two last for one tile only.
-    DRAW = 3
-    ROW_DRAW = 4
+    #: These three last for one tile only, and so stay in the cache.
+    TILE_ROW = 3
+    DRAW = 4
+    ROW_DRAW = 5
     #: The draws of the whole block.
-    DRAWS = 5
+    DRAWS = 6
 
 
 class Kind(IntEnum):

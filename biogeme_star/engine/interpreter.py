@@ -78,7 +78,9 @@ class _Driver(Emitter):
             for k in (0, 1)
         )
         with self.loop(start, stop, LANES) as first:
-            self.run([first, first], b.sub(stop, first), is_scalar, is_scalar)
+            self.run(
+                [first, first, b.sub(first, self.rows[0])], b.sub(stop, first), is_scalar, is_scalar
+            )
 
     def over_draws(self) -> None:
         b, given = self.b, self.given
@@ -90,7 +92,8 @@ class _Driver(Emitter):
         with self.loop(*self.units) as unit, self.loop(0, given['draws'], LANES) as draw:
             first, last = (self.read(self.item(given['starts'], unit), k) for k in (0, 1))
             with self.loop(first, b.select(self.varies(BY_ROW), last, first)) as row:
-                offsets = [unit, row, place(unit, self.units[0], 'draw_record')]
+                offsets = [unit, row, b.sub(row, self.rows[0])]
+                offsets.append(place(unit, self.units[0], 'draw_record'))
                 offsets.append(place(row, self.rows[0], 'row_draw_record'))
                 offsets.append(b.add(b.mul(unit, given['padded_draws']), draw))
                 firsts = self.test(row, '==', first), self.test(draw, '==', 0)

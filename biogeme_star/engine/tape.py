@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -34,22 +34,22 @@ _AXES = {'dot_draws': BY_DRAW, 'max_draws': BY_DRAW, 'scatter': BY_ROW}
 _AXES |= {f'{family}_rows': BY_ROW for family in MOST_TERMS}
 
 # The areas of the workspace. Each is a table of slots. All but the first three are spaces too.
-REGISTERS, SCALARS, OUTER_PRODUCTS = -3, -2, -1
+REGISTERS, SCALARS, TOTALS = -3, -2, -1
 _AREAS = {
     SCALAR: SCALARS,
     UNIT: Space.UNIT,
-    ROW: Space.ROW,
+    ROW: Space.TILE_ROW,
     DRAW: Space.DRAW,
     ROW_DRAW: Space.ROW_DRAW,
 }
 # Inputs and outputs must outlast a tile.
-_LASTING = _AREAS | {DRAW: Space.DRAWS}
-AREAS = (REGISTERS, SCALARS, OUTER_PRODUCTS, *list(Space)[1:])
+_LASTING = _AREAS | {ROW: Space.ROW, DRAW: Space.DRAWS}
+AREAS = (REGISTERS, SCALARS, TOTALS, *list(Space)[1:])
 # Work for one number, in multiples of an addition.
 _EFFORT = {'exp_below': 6, 'log': 8, 'logistic': 9, 'normal_cdf': 14, 'reciprocal': 3}
 _EFFORT |= {'sin': 100, 'cos': 100, 'gather': 8, 'scatter': 12}
 _LEVEL_NAMES = {SCALAR: 'scalar', UNIT: 'unit', ROW: 'row', DRAW: 'draw', ROW_DRAW: 'row and draw'}
-_AREA_NAMES = ('register', 'scalar', 'outer', *(space.name.lower() for space in list(Space)[1:]))
+_AREA_NAMES = ('register', 'scalar', 'total', *(space.name.lower() for space in list(Space)[1:]))
 
 Place = tuple[int, int]
 #: A line of code, with its area in front of it.
@@ -70,6 +70,8 @@ class Tape:
     inputs: dict[int, list[Input]]
     #: By level, the slots of the outputs, in the order in which they were asked for.
     outputs: dict[int, slice]
+    #: The slots of the values that are summed over the block with the units' weights.
+    totals: slice
     #: The slots of each outer product, which are in the order of its columns.
     outer_products: list[slice]
     #: By level, the work for one of its elements.
@@ -170,8 +172,8 @@ class _Assembler:
         for _, values in groupby(order, self._stages.__getitem__):
             dots: list[Value] = []
             for value in values:
-                is_dot = c.ops[value] == 'dot_draws'
-                if is_dot and all(c.levels[arg] & BY_DRAW for arg in c.args[value]):
+                is_dot, level = c.ops[value] in ('dot_draws', 'total'), self._levels[value]
+                if is_dot and all(is_vector(c.levels[arg], level) for arg in c.args[value]):
                     dots.append(value)
                 else:
                     yield [value]
@@ -226,6 +228,9 @@ class _Assembler:
         op = c.ops[value]
         if op == 'outer':
             return _outer(result, arguments, c.payloads[value][0])
+        if op == 'total':
+            # Outside the draws, no strip is a first one, so this adds to what is there.
+            return _lines('dot_draws', operands)
         if (family := op.removesuffix('_rows')) not in MOST_TERMS:
             return _lines(op, operands)
         if op == 'products' and len(arguments) == 3 and c.args[value][0] == c.zero:
@@ -255,16 +260,19 @@ def _outer(result: Line, arguments: list[Line], left: int) -> list[Line]:
 
 
 def record(
-    circuit: Circuit, outputs: dict[int, list[Value]], products: Sequence[OuterProduct] = ()
+    circuit: Circuit,
+    outputs: dict[int, list[Value]],
+    totals: Sequence[tuple[int, Value]] = (),
+    products: Sequence[OuterProduct] = (),
 ) -> Tape:
-    """The tape for outputs by level, and for outer products summed with the units' weights."""
-    factors = []
+    """The tape for outputs by level, and for totals and outer products with the units' weights."""
+    factors, weights = [], circuit.input(Source.UNIT_WEIGHT, UNIT)
     for product in products:
-        weight = circuit.multiply(product.weight, circuit.input(Source.UNIT_WEIGHT, UNIT))
+        weight = circuit.multiply(product.weight, weights)
         slopes = [*product.left.values(), *product.right.values()]
         factors.append([weight, circuit.is_nonzero(product.weight), *slopes])
     wanted = [value for values in (*outputs.values(), *factors) for value in values]
-    lowering = Lowering(circuit, wanted)
+    lowering = Lowering(circuit, [*wanted, *(x for _, value in totals for x in (weights, value))])
     c, lowered = lowering.circuit, lowering.values
 
     def final(op: str, values: Sequence[Value], level: int, payload: Hashable) -> Value:
@@ -280,16 +288,18 @@ def record(
         final('outer', values, product.level, (len(product.left), rank))
         for rank, (product, values) in enumerate(zip(products, factors, strict=True))
     ]
-    assembler = _Assembler(c, [*(copy for values in copies.values() for copy in values), *outers])
+    dots = [final('total', [weights, x], level, rank) for rank, (level, x) in enumerate(totals)]
+    assembler = _Assembler(c, [*chain(*copies.values()), *dots, *outers])
     assembler.reserve(REGISTERS, max([1, *map(len, factors)]))
     slots, sums = {}, []
     for level, values in copies.items():
         area, first = assembler.reserve(_LASTING[level], len(values))
         assembler.places |= {value: (area, first + rank) for rank, value in enumerate(values)}
         slots[level] = slice(first, first + len(values))
+    assembler.places |= {value: assembler.reserve(TOTALS) for value in dots}
     for product, value in zip(products, outers, strict=True):
         size = len(product.left) * len(product.right)
-        _, first = assembler.places[value] = assembler.reserve(OUTER_PRODUCTS, size)
+        _, first = assembler.places[value] = assembler.reserve(TOTALS, size)
         sums.append(slice(first, first + size))
 
     lines, stages, effort = assembler.assemble()
@@ -304,6 +314,7 @@ def record(
         slots=assembler.slots,
         inputs=assembler.inputs,
         outputs=slots,
+        totals=slice(len(dots)),
         outer_products=sums,
         effort=effort,
     )

@@ -28,6 +28,10 @@ from biogeme_star.graph.log_domain import in_log_domain
 from biogeme_star.graph.operations import LOWEST_PEAK
 from biogeme_star.graph.quadrature import normal_quadrature
 
+# In a panel without draws, the engine's own Hessian is two to four times as quick as the chain rule
+# through an index of up to this many parameters (many_classes and written_out_draws).
+_MOST_WITHOUT_INDEX = 6
+
 
 def _sign(c: Circuit, x: Value) -> Value:
     return c.subtract(c.apply('less', c.zero, x), c.apply('less', x, c.zero))
@@ -208,7 +212,8 @@ class Translation:
         own = list(coefficients(form).values())
         random = {data for factor, data in form.items() if factor.is_random}
         counted = [data for data in own if for_means or data not in random]
-        return len(counted) > 1 and max(map(self._level, own)) == self.row_level
+        most = _MOST_WITHOUT_INDEX if self.row_level == ROW and not random else 1
+        return len(counted) > most and max(map(self._level, own)) == self.row_level
 
     def _linear(self, node: Node) -> Value:
         c, form = self.circuit, self._forms[node]

@@ -11,7 +11,7 @@ from biogeme_star.data.blocks import cuts
 from biogeme_star.engine.circuit import Source
 from biogeme_star.engine.instructions import LANES, REGISTER_SIZE, Space
 from biogeme_star.engine.interpreter import interpreter
-from biogeme_star.engine.tape import AREAS, OUTER_PRODUCTS, REGISTERS, SCALARS, Tape
+from biogeme_star.engine.tape import AREAS, REGISTERS, SCALARS, TOTALS, Tape
 from biogeme_star.native.vector_math import WIDTH
 
 # What one stage stores for the next should stay in a core's own cache: 512 kB.
@@ -57,9 +57,10 @@ class Workspace:
         sizes: dict[int, int] = {
             REGISTERS: REGISTER_SIZE,
             SCALARS: WIDTH,
-            OUTER_PRODUCTS: 1,
+            TOTALS: 1,
             Space.UNIT: _whole_vectors(units + WIDTH) | WIDTH,
             Space.ROW: _whole_vectors(rows + WIDTH) | WIDTH,
+            Space.TILE_ROW: _whole_vectors(tile_rows + WIDTH) | WIDTH,
             **dict.fromkeys((Space.DRAW, Space.ROW_DRAW), min(self._padded, LANES) | WIDTH),
             Space.DRAWS: units * self._padded,
         }
@@ -89,7 +90,7 @@ class Workspace:
             self.tables[area][place] = (indices if source == Source.INDEX else parameters)[key]
 
     def run(self) -> None:
-        self.tables[OUTER_PRODUCTS][:] = 0
+        self.tables[TOTALS][:] = 0
         stages, tiles = self.tape.stages, self._tiles
         program = self._buffer, self._code, stages, len(stages)
         block = tiles, len(tiles) - 1, self.starts, self.owners, self._draws, self._padded

@@ -74,7 +74,9 @@ def over_standard_normals(
 
 
 def outermost_integrals(root: Node) -> list[Node]:
-    order = graph.postorder([root], lambda node: node.op not in graph.INTEGRALS)
+    order = graph.postorder(
+        [root], lambda x: x.op not in graph.INTEGRALS and x.kinds & graph.INTEGRALS
+    )
     return [node for node in order if node.op in graph.INTEGRALS]
 
 
@@ -124,6 +126,8 @@ def with_inner_points(root: Node, count: int) -> Node:
 
 def holds_likelihood(formula: Node) -> bool:
     """Whether it integrates something observed, or has the log of an integral of no shares."""
+    if formula.kinds.isdisjoint(graph.INTEGRALS):
+        return False
     logs = (node for node in graph.find([formula], Op.LOG) if node.kinds & graph.INTEGRALS)
     shares = {x for x in graph.find([formula], *graph.CHOICE_MODELS) if not observes(x)}
     return any(map(observes, outermost_integrals(formula))) or (any(logs) and not shares)

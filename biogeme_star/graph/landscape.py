@@ -59,9 +59,11 @@ def parameter_products(root: Node) -> list[list[Node]]:
 
 def landscape(root: Node) -> Landscape:
     factors = [part for parts in parameter_products(root) for part in parts]
+    shares = share_parameters(root)
     return Landscape(
-        mixtures=latent_classes(root),
-        shares=share_parameters(root),
+        # Terms that differ in no parameter are a quadrature that is written out.
+        mixtures=[classes for classes in latent_classes(root) if shares or any(classes)],
+        shares=shares,
         factors={part.payload for part in factors if part.op == Op.PARAMETER},
         has_products=bool(factors),
         has_crossed_nests=any(map(_is_crossed, graph.find([root], Op.MEV))),

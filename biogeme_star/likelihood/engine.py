@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, dense
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
 from biogeme_star.engine.derivatives import Curvature, Derivatives
@@ -51,7 +51,8 @@ class Passes:
             else gradient
         )
         value = Pass(translation, {}, Curvature()) if problem.number_of_draws > 1 else gradient
-        return cls(Sources.of(translation, [gradient.tape, hessian.tape]), value, gradient, hessian)
+        sources = Sources.of(translation, [gradient.tape, hessian.tape], hessian.index_pairs)
+        return cls(sources, value, gradient, hessian)
 
 
 class EngineObjective(Objective):
@@ -63,7 +64,7 @@ class EngineObjective(Objective):
         self.passes = passes = passes or Passes.of(problem)
         self._inputs = inputs = Inputs(problem, passes.sources, threads, keep=True)
         inputs.check_memory(passes.hessian.tape, threads)
-        width = len(inputs.design.columns) / (len(passes.sources.indices) or 1)
+        width = inputs.design.cells / (len(passes.sources.indices) or 1)
         chain_rule = len(passes.hessian.index_pairs) * (width + _PRODUCT_SHARE * width**2)
         chain_rule *= problem.table.rows / problem.table.units
         gradient, hessian = (inputs.work(run.tape) for run in (passes.gradient, passes.hessian))
@@ -77,11 +78,13 @@ class EngineObjective(Objective):
         return self.passes.hessian if Need.HESSIAN in need else self.passes.gradient
 
     def block_rows(self, sample: Sample, need: Need) -> int:
-        return self._inputs.block_rows(self._pass(need).tape, sample)
+        rows, tape = self._inputs.block_rows, self._pass(need).tape
+        cells = self._inputs.design.cells + sum(tape.slots.values()) * self.draws(sample)
+        return self.for_many_parameters(rows(tape, sample), cells, need)
 
     def _run(self, run: Pass, theta: Floats, block: Sample, by_draw: bool = False) -> Outputs:
         workspace, x = self._inputs.run(run.tape, block, theta, by_draw)
-        return Outputs(run, workspace, self._inputs.design, x, block.weights)
+        return Outputs(run, workspace, x, block.weights)
 
     def block_values(self, theta: Floats, block: Sample) -> Floats:
         return self._run(self.passes.value, theta, block).values.copy()
@@ -91,7 +94,7 @@ class EngineObjective(Objective):
 
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         outputs = self._run(self.passes.gradient, theta, block)
-        return outputs.values.copy(), outputs.scores()
+        return outputs.values.copy(), dense(outputs.scores())
 
     def block_posterior(self, theta: Floats, block: Sample) -> Posterior:
         outputs = self._run(self.passes.gradient, theta, block, by_draw=True)
@@ -99,7 +102,7 @@ class EngineObjective(Objective):
         # A variable may cancel in all the utilities.
         names = self.problem.model.random_variables
         variables = [draws[x] if x in draws else np.zeros_like(posterior) for x in names]
-        return outputs.values, outputs.scores(), posterior, variables
+        return outputs.values, dense(outputs.scores()), posterior, variables
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
         outputs = self._run(self._pass(need), theta, block)

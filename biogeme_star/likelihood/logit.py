@@ -3,11 +3,12 @@
 import numpy as np
 
 from biogeme_star import graph
-from biogeme_star.arrays import Floats, Integers
+from biogeme_star.arrays import Floats, Integers, dense
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.columns import Columns
-from biogeme_star.data.design import Design, DesignBlock
+from biogeme_star.data.design import Pair
 from biogeme_star.data.problem import Problem
+from biogeme_star.data.sparse_design import Block, design_of
 from biogeme_star.graph import Op
 from biogeme_star.graph.linear import coefficients, is_affine
 from biogeme_star.likelihood.objective import Builder, Cost, Evaluation, Need, Objective
@@ -34,7 +35,8 @@ class LogitObjective(Objective):
         super().__init__(problem, threads)
         model, table, logit = problem.model, problem.table, problem.model.log_likelihood
         forms = [model.forms[utility] for utility in graph.utilities(logit)]
-        self._design = Design([coefficients(form) for form in forms], problem, threads, keep=True)
+        pairs = [Pair(j, j, True) for j in range(len(forms))]
+        self._design = design_of(list(map(coefficients, forms)), pairs, problem, threads, keep=True)
         self._shifted = [j for j, form in enumerate(forms) if graph.ONE in form]
         self._offsets = Columns(
             table, [forms[j][graph.ONE] for j in self._shifted], threads, keep=True
@@ -51,20 +53,21 @@ class LogitObjective(Objective):
                 [table.values_of(n) != 0 for n in graph.availabilities(logit)]
             )
 
-        columns = len(self._design.columns)
+        columns = self._design.cells
         self._cells = columns + 4 * len(forms)
         gradient = columns + 12 * len(forms)
-        self.cost = Cost(gradient, gradient + 2 * columns + 0.04 * len(model.names) ** 2)
+        self.cost = Cost(gradient, gradient + 2 * columns + self._design.product_work)
 
     @property
     def builder(self) -> Builder:
         return LogitObjective
 
     def block_rows(self, sample: Sample, need: Need) -> int:
-        return min(max(rows_in_block(self._cells), _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
+        usual = min(max(rows_in_block(self._cells), _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS)
+        return self.for_many_parameters(usual, self._cells, need)
 
     def _probabilities(
-        self, theta: Floats, block: Sample, x: DesignBlock
+        self, theta: Floats, block: Sample, x: Block
     ) -> tuple[Floats, Floats, Floats]:
         """Each row's log likelihood, and each alternative's probability and residual."""
         rows = block.selector
@@ -83,21 +86,22 @@ class LogitObjective(Objective):
         residuals.ravel()[chosen] += 1
         return values - np.log(total), probabilities, residuals
 
+    def block_values(self, theta: Floats, block: Sample) -> Floats:
+        return self._probabilities(theta, block, self._design[block.selector])[0]
+
     def block_scores(self, theta: Floats, block: Sample) -> tuple[Floats, Floats]:
         x = self._design[block.selector]
         values, _, residuals = self._probabilities(theta, block, x)
-        return values, self._design.vector(x.combine(residuals))
+        return values, dense(x.scores(residuals))
 
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation:
-        design, weights = self._design, block.weights
-        x = design[block.selector]
+        x, weights = self._design[block.selector], block.weights
         values, probabilities, residuals = self._probabilities(theta, block, x)
         hessian = bhhh = None
         if Need.HESSIAN in need:
-            means = x.combine(probabilities * np.sqrt(weights))
-            hessian = design.matrix(means @ means.T - x.diagonal_sandwich(probabilities * weights))
+            # Each half of a diagonal pair is symmetric already.
+            hessian = x.gram(probabilities * np.sqrt(weights))
+            hessian -= x.half_hessian(probabilities * (2 * weights))
         if Need.BHHH in need:
-            scores = x.combine(residuals * np.sqrt(weights))
-            bhhh = design.matrix(scores @ scores.T)
-        gradient = design.vector(x.gradient(residuals * weights))
-        return Evaluation(float(values @ weights), gradient, hessian, bhhh)
+            bhhh = x.gram(residuals * np.sqrt(weights))
+        return Evaluation(float(values @ weights), x.gradient(residuals * weights), hessian, bhhh)

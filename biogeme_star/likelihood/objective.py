@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from biogeme_star.arrays import Floats
+from biogeme_star.arrays import Floats, dense
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.problem import Problem
+from biogeme_star.memory import rows_in_block
 from biogeme_star.parallel.shards import shard_count, shard_limits, split, sum_of_blocks
 from biogeme_star.parallel.workers import Scattered, active_client
 
@@ -21,6 +22,8 @@ Result = TypeVar('Result')
 
 # This many of each unit's draws show an exact redundancy. They pay if they are this small a share.
 _FEW_DRAWS, _FEW_DRAWS_SHARE = 32, 1 / 16
+# A block's scores may take as much memory as this many blocks.
+_SCORE_BLOCKS = 16
 
 
 class Need(Flag):
@@ -75,7 +78,7 @@ class Cost:
 def weighted_outer_product(scores: Floats, weights: Floats) -> Floats:
     """Σ w·g·gᵀ for scores of shape (parameters, units)."""
     scaled = scores * np.sqrt(weights)
-    return scaled @ scaled.T
+    return dense(scaled @ scaled.T)
 
 
 #: Each unit's value and scores, each point's share in its likelihood, and each variable's points.
@@ -170,6 +173,13 @@ class Objective(Kernel):
 
     def block_value(self, theta: Floats, block: Sample) -> float:
         return self.evaluate_block(theta, block, Need.GRADIENT).value
+
+    def for_many_parameters(self, rows: int, cells: float, need: Need) -> int:
+        """A block's rows, so that its matrices cost less than its cells, or its scores fit."""
+        size = len(self.problem.model.names)
+        if need == Need.GRADIENT:
+            return min(rows, rows_in_block(size / _SCORE_BLOCKS))
+        return max(rows, int(size * size / cells))
 
     def draws(self, sample: Sample) -> int:
         return sample.count or self.problem.number_of_draws

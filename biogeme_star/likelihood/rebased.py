@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from biogeme_star.arrays import Floats, Integers, Mask
+from biogeme_star.cholesky import exceeds
 from biogeme_star.data.blocks import Sample
 from biogeme_star.likelihood.objective import Evaluation, Need, Objective, weighted_outer_product
 
@@ -28,6 +29,8 @@ def weak_directions(
     scales = np.sqrt(bhhh.diagonal())
     chosen = np.flatnonzero(movable & (scales > 0))
     scaled = bhhh[np.ix_(chosen, chosen)] / scales[chosen] / scales[chosen, None]
+    if exceeds(scaled, _WEAK * objective.precision):
+        return np.zeros((len(theta), 0))
     variances, vectors = np.linalg.eigh(scaled)
     weak = variances < _WEAK * objective.precision
     directions = np.zeros((len(theta), weak.sum()))

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from biogeme_star.arrays import Floats, Mask
+from biogeme_star.cholesky import exceeds
 from biogeme_star.likelihood.objective import Evaluation
 from biogeme_star.solver.evaluator import Evaluator
 
@@ -146,6 +147,22 @@ def diagnose(evaluator: Evaluator, theta: Floats, here: Evaluation) -> Diagnosis
         matrix[settled, settled] = 1
 
     unidentified, diverging, inert = np.zeros_like(lost), lost.copy(), lost.copy()
+
+    def with_plateaus() -> Diagnosis:
+        errors = np.sqrt(mean_weight / np.abs(unscaled.diagonal()))
+        flat = _flat(
+            theta, np.where(unidentified | diverging | on_a_bound, np.inf, errors), decreases
+        )
+        return Diagnosis(unidentified | flat, diverging, inert, flat)
+
+    # Without a ridge or a faded direction, no eigenvector is needed.
+    least = _ROUNDINGS * precision * max(variance.trace(), 1)
+    if (
+        not lost.any()
+        and exceeds(curvature, least)
+        and exceeds(variance - FADED * curvature, least)
+    ):
+        return with_plateaus()
     projector, noise = _ridges(curvature, variance, precision)
     for members in _tied_sets(projector, noise):
         # Far enough out, a diverging parameter looks flat too, but only on its outer side.
@@ -178,6 +195,4 @@ def diagnose(evaluator: Evaluator, theta: Floats, here: Evaluation) -> Diagnosis
             diverging |= runaways
             break
     diverging &= ~unidentified & ~on_a_bound
-    errors = np.sqrt(mean_weight / np.abs(unscaled.diagonal()))
-    flat = _flat(theta, np.where(unidentified | diverging | on_a_bound, np.inf, errors), decreases)
-    return Diagnosis(unidentified | flat, diverging, inert, flat)
+    return with_plateaus()

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.sparse import coo_array
 
 from biogeme_star.arrays import Floats, Integers, Mask
+from biogeme_star.cholesky import sound_factor
 from biogeme_star.data.blocks import Sample
 from biogeme_star.likelihood.objective import Evaluation, Need, Objective
 from biogeme_star.likelihood.rebased import Rebased
@@ -29,7 +31,10 @@ def scaled_inverse(matrix: Floats) -> Floats:
     """A pseudo-inverse that does not take a variable in large units for a singularity."""
     matrix = np.nan_to_num(matrix)
     squares = np.outer(*[_scales(matrix)] * 2)
-    return np.linalg.pinv(matrix / squares, _SINGULAR, hermitian=True) / squares
+    if (factor := sound_factor(matrix := matrix / squares)) is None:
+        return np.linalg.pinv(matrix, _SINGULAR, hermitian=True) / squares
+    upper, _ = lapack.dpotri(factor)
+    return (upper + np.triu(upper, 1).T) / squares
 
 
 def square_root(covariance: Floats) -> Floats:

@@ -11,7 +11,7 @@ from biogeme_star.data.blocks import Sample
 from biogeme_star.data.forms import Form
 from biogeme_star.likelihood.objective import Objective
 from biogeme_star.reduction.points import Survey, first_survey, points_of_the_prior
-from biogeme_star.solver.accuracy import Accuracy
+from biogeme_star.solver.accuracy import ESTIMATE_TOLERANCE, Accuracy
 from biogeme_star.solver.integration import Integration, accuracy_of, is_small_gap, summary_of
 from biogeme_star.solver.records import Solution, Status
 from biogeme_star.solver.stages import Stages
@@ -146,7 +146,8 @@ class Refinement:
         if has_moved and is_optimum and not accuracy.passes:
             return self._refined(survey, last, False, has_moved, may_be_rough)
         slack = max(1.0, accuracy.distance / _NEAR * (may_be_rough and not is_optimum))
-        if self._may_centre and not accuracy.passes:
+        # Points that pass here may still hold a search back, if they move with the parameters.
+        if self._may_centre and (slack > 1 or not accuracy.passes):
             survey, accuracy = self._centred(survey, accuracy, last)
         share = _BUDGET_WHILE_FAR if slack > 1 else 1.0
         while larger := survey.grown(
@@ -181,7 +182,11 @@ class Refinement:
         form = replace(self._form, centred=names, centre=tuple(survey.theta.tolist()))
         if form.centring(self._objective_in(Form()).problem) is not None:
             other = replace(survey, objective=self._objective_in(form))
-            limit = min(2 * accuracy.estimate_error, _ALL_NOISE)
+            limit = np.clip(
+                2 * accuracy.estimate_error,
+                ESTIMATE_TOLERANCE * (accuracy.distance > _NEAR),
+                _ALL_NOISE,
+            )
             rival = accuracy_of(other, last, is_optimum=False)
             if rival.evaluation.is_finite and rival.estimate_error < limit:
                 self._form, self._may_centre = form, False

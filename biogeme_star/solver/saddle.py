@@ -3,6 +3,7 @@
 import numpy as np
 
 from biogeme_star.arrays import Floats
+from biogeme_star.cholesky import exceeds
 from biogeme_star.likelihood.objective import Evaluation
 from biogeme_star.solver.diagnosis import FADED
 from biogeme_star.solver.evaluator import Evaluator
@@ -28,9 +29,12 @@ def _rising_directions(evaluator: Evaluator, theta: Floats, hessian: Floats) -> 
             continue
         block = hessian[np.ix_(chosen, chosen)]
         scales = evaluator.scales(hessian)[chosen]
-        values, vectors = np.linalg.eigh(block / scales / scales[:, None])
+        block = block / scales / scales[:, None]
+        if exceeds(-block, -(least := _REAL_CURVATURE * np.sqrt(evaluator.objective.precision))):
+            continue
+        values, vectors = np.linalg.eigh(block)
         for value, vector in zip(values[::-1], vectors.T[::-1], strict=True):
-            if value > _REAL_CURVATURE * np.sqrt(evaluator.objective.precision):
+            if value > least:
                 direction = np.zeros(len(theta))
                 direction[chosen] = vector / scales / np.sqrt(value)
                 directions.append(direction * np.sign(vector[np.abs(vector).argmax()]))

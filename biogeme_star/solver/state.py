@@ -102,7 +102,8 @@ class States:
     ) -> State:
         # Saturated probabilities have a slope but no curvature, so the slope sets a scale too.
         squares = known.gradient**2 / self._evaluate.full.weights.sum()
-        magnitudes = np.abs(curvature) + np.diag(squares)
+        magnitudes = np.abs(curvature)
+        magnitudes[np.diag_indices_from(magnitudes)] += squares
         if np.isfinite(magnitudes).all():
             # Scales shrink slowly, so that a parameter whose curvature fades cannot leap away.
             self._scales = np.maximum(self._evaluate.scales(magnitudes), self._scales / 2)

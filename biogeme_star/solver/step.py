@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import cho_solve
 
 from biogeme_star.arrays import Floats, Mask
+from biogeme_star.cholesky import exceeds, sound_factor
 
 # Curvature below this share of the largest is rounding error.
 _FLAT = 1e-13
@@ -25,11 +27,11 @@ def parameter_scales(curvature: Floats, least: Floats | float = 0.0) -> Floats:
     scales = np.sqrt(magnitudes.diagonal())
     # The diagonal is enough for a definite matrix, but may be mere rounding at a saddle.
     faint = scales <= least
-    crossed = (magnitudes[:, ~faint] / scales[~faint]).max(axis=1, initial=0)
-    scales = np.where(faint, np.maximum(crossed, least), scales)
+    crossed = (magnitudes[np.ix_(faint, ~faint)] / scales[~faint]).max(axis=1, initial=0)
+    scales[faint] = np.maximum(crossed, np.broadcast_to(least, len(scales))[faint])
     scales[scales == 0] = 1.0
     for _ in range(_SWEEPS):
-        largest = (magnitudes / scales / scales[:, None]).max(axis=1)
+        largest = (magnitudes / scales).max(axis=1) / scales
         largest[largest == 0] = 1.0
         if np.abs(np.log(largest)).max() < _BALANCED:
             break
@@ -92,16 +94,25 @@ class QuadraticModel:
         return ~(held_below | held_above)
 
     @cached_property
+    def _scaled(self) -> Floats:
+        free, scales = self.free, self.scales[self.free]
+        own = self.curvature if free.all() else self.curvature[np.ix_(free, free)]
+        return own / scales / scales[:, None]
+
+    @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:
-        scales = self.scales[self.free]
-        return definite(self.curvature[np.ix_(self.free, self.free)] / scales / scales[:, None])
+        return definite(self._scaled)
+
+    @cached_property
+    def _plain_step(self) -> Floats | None:
+        """Newton's, in the scaled free parameters, where the curvature needs no repair."""
+        factor, gradient = sound_factor(self._scaled), (self.gradient / self.scales)[self.free]
+        return None if factor is None else cho_solve((factor, False), gradient, check_finite=False)
 
     @cached_property
     def is_near_saddle(self) -> bool:
         """Whether the objective clearly curves upwards. A small gain then says nothing."""
-        scales = self.scales[self.free]
-        scaled = self.curvature[np.ix_(self.free, self.free)] / scales / scales[:, None]
-        return bool(np.linalg.eigvalsh(scaled).min(initial=0) < -_CLEARLY_UPWARDS)
+        return not exceeds(self._scaled, -_CLEARLY_UPWARDS)
 
     @cached_property
     def newton(self) -> Step:
@@ -113,16 +124,20 @@ class QuadraticModel:
         lower, upper = self.lower[self.free], self.upper[self.free]
         low, high = (lower - here) * scales, (upper - here) * scales
         gradient = self.gradient[self.free] / scales
-        values, vectors = self._eigen
-        step = _within_ball(gradient, self._eigen, radius)
-        if ((step < low) | (step > high)).any():
-            step = _within_box(gradient, (vectors * values) @ vectors.T, low, high, radius)
+        step = self._plain_step
+        if step is not None and step @ step <= radius**2 and ((low <= step) & (step <= high)).all():
+            gain = gradient @ step / 2
+        else:
+            values, vectors = self._eigen
+            step = _within_ball(gradient, self._eigen, radius)
+            if ((step < low) | (step > high)).any():
+                step = _within_box(gradient, (vectors * values) @ vectors.T, low, high, radius)
+            gain = gradient @ step - values @ (vectors.T @ step) ** 2 / 2
         theta = self.theta.copy()
         # A bound that is reached must be met exactly, or the next model would not see it.
         theta[self.free] = np.select(
             [step <= low, step >= high], [lower, upper], (here + step / scales).clip(lower, upper)
         )
-        gain = gradient @ step - values @ (vectors.T @ step) ** 2 / 2
         return Step(theta, float(gain), float(np.linalg.norm(step)))
 
 

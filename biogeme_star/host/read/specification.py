@@ -22,6 +22,7 @@ from biogeme_star.host.read.expressions import Reading, read_expression
 from biogeme_star.host.read.notes import apply_notes
 from biogeme_star.host.read.trees import walk
 from biogeme_star.host.read.weights import are_sampling_weights
+from biogeme_star.memory import without_garbage_collection
 from biogeme_star.options import Method
 from biogeme_star.solver.fit import Estimator, Options
 from biogeme_star.solver.records import Settings
@@ -132,6 +133,7 @@ def checked_problem(model: Model, table: Table, sampled: bool, cluster: str | No
     return Problem(audited, masked, weights, {}, sampled, clusters, (model.log_likelihood, table))
 
 
+@without_garbage_collection()
 def read_problem(biogeme: BIOGEME, algorithm: Method, variables: Iterable[str] = ()) -> Problem:
     """The model and its data as they are now, with these variables too."""
     model = read_model(biogeme, algorithm.integration == 'adaptive')
