@@ -47,6 +47,7 @@ from packaging.version import Version
 import biogeme_star
 from biogeme_star import OptionError, StarNewton, history, star_newton
 from biogeme_star import __main__ as program
+from biogeme_star.host import catalog
 from biogeme_star.likelihood.logit import LogitObjective
 from biogeme_star.solver.fit import Estimator
 
@@ -389,3 +390,18 @@ def test_a_catalogs_log_names_configurations_and_says_a_thing_once(caplog):
     logit_model(formula=loglogit(linear)).estimate_catalog(algorithm=star_newton)
     (warning,) = (x.getMessage() for x in caplog.records if x.levelname == 'WARNING')
     assert warning.startswith('STAR, constant:yes;senior:no | constant:yes;senior:yes: the data')
+
+
+def test_an_interrupted_catalog_still_logs_its_finished_entries(monkeypatch, caplog):
+    fit_entry, done = catalog._fit_entry, []
+
+    def once(*arguments):
+        if done:
+            raise KeyboardInterrupt
+        done.append(arguments)
+        return fit_entry(*arguments)
+
+    monkeypatch.setattr(catalog, '_fit_entry', once)
+    with pytest.raises(KeyboardInterrupt):
+        catalog_model(max_iterations=1, number_of_jobs=1).estimate_catalog(algorithm=star_newton)
+    assert 'did not converge' in caplog.text

@@ -1,24 +1,29 @@
 """Adaptive integration, judged by oracles in plain NumPy."""
 
+import math
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
+from biogeme import models
 from biogeme.catalog import Catalog
+from biogeme.database import Database
 from biogeme.draws import RandomNumberGeneratorTuple
 from biogeme.expressions import (
     Draws,
     IntegrateNormal,
     MonteCarlo,
     Numeric,
+    PanelLikelihoodTrajectory,
     RandomVariable,
     Variable,
     exp,
     log,
 )
 from builders import bootstrapped, interrupt_at, logit_model, sharp_panel
-from cases.base import quiet_model
+from cases import large
+from cases.base import panel_of, quiet_model
 from cases.families import beta, database_of, logit, trajectory, trips, utilities
 from cases.mixtures import random_mixture, swissmetro
 from helpers import ENGINE, GENERAL, errors, on_draws, path_of, star
@@ -27,6 +32,7 @@ from integrals import BOUNDS, gaps
 from numpy.testing import assert_allclose
 
 from biogeme_star import OptionError, StarNewton, history, rough_estimate
+from biogeme_star.data.blocks import Sample
 from biogeme_star.host.read import draws as host_draws
 from biogeme_star.host.read.specification import prepare
 from biogeme_star.reduction import points
@@ -408,3 +414,43 @@ def test_replicates_of_a_sharp_panel_are_those_of_their_own_exact_fits(is_centre
             for given in (fit.integration, None)
         )
         assert (np.abs(kept.solution.theta - own.solution.theta) < 0.25 * deviations).all()
+
+
+def test_the_points_of_many_variables_improve_with_each_fit():
+    estimator = prepare(large.many_tastes(20).model(), StarNewton())
+    objective, model = estimator.selection.objective, estimator.problem.model
+    persons = Sample.from_weights(estimator.problem.weights)[:60]
+    plain = points.Survey(
+        objective, model.initial, points.points_of_the_prior(estimator.problem, persons)
+    )
+    thrice = plain.settled().settled().settled()
+    assert np.linalg.norm(thrice.errors[0]) < np.linalg.norm(plain.errors[0]) / 3
+    assert thrice.own[0].sum() > plain.own[0].sum()
+
+
+def test_a_wide_history_of_many_choices_reaches_the_optimum_of_the_long_one():
+    long = large.long_history(40)
+    frame = long.database.dataframe.query('ID < 60')
+    wide = frame.assign(task=frame.groupby('ID').cumcount()).pivot(index='ID', columns='task')
+    wide.columns = [f'{name}_{task}' for name, task in wide.columns]
+    tastes = [taste(Draws(f'z{k}', 'NORMAL'), str(k)) for k in range(2)]
+
+    def probability(suffix):
+        linear = {
+            j: sum(b * Variable(f'x{j}_{k}{suffix}') for k, b in enumerate(tastes))
+            for j in range(3)
+        }
+        return models.logit(linear, None, Variable(f'y{suffix}'))
+
+    by_task = log(MonteCarlo(math.prod(probability(f'_{task}') for task in range(40))))
+    by_row = log(MonteCarlo(PanelLikelihoodTrajectory(probability(''))))
+    found = star(quiet_model(Database('wide', wide.astype(float)), by_task))
+    assert_alike(found, star(quiet_model(panel_of(frame), by_row)))
+
+
+def test_a_deviation_near_zero_has_only_its_classical_error():
+    results = star(random_mixture(61).model())
+    position = results.beta_names.index('sd3')
+    assert 0 < abs(results.beta_values[position]) < 0.1
+    assert np.flatnonzero(np.isnan(errors(results))).tolist() == [position]
+    assert_allclose(errors(results, 'rao_cramer')[position], 0.37, rtol=0.1)

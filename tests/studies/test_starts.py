@@ -12,6 +12,7 @@ from cases import CASES
 from cases.base import beta
 from cases.classes import latent_class_panel
 from cases.families import loglogit, random_model, trips, utilities
+from cases.large import written_out_draws
 from helpers import ROOT, on_draws, star
 from numpy.testing import assert_allclose
 
@@ -193,3 +194,9 @@ def test_a_start_that_ends_on_a_plateau_is_no_regular_optimum(family, seed, rows
     results = star(random_model(family, seed, rows))
     assert not results.algorithm_has_converged
     assert 'class_senior' in results.optimization_messages['Diverging parameters']
+
+
+def test_draws_that_are_written_out_are_no_classes(calls):
+    pilots, results = calls(Pilot, 'climb'), star(written_out_draws(8).model())
+    assert results.algorithm_has_converged
+    assert not pilots
