@@ -9,6 +9,7 @@ estimation, with compilation and standard errors. Run nothing else meanwhile.
 import argparse
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ from runner import (
 ENGINE_CASES = ['regret', 'size_terms', 'wide_panel', 'best_worst', 'nested_panel', 'hybrid_panel']
 MIXTURES = 'mixed panel swissmetro_panel nested_panel hybrid_panel correlated one_variable_panel '
 MIXTURES += 'optima_hybrid_10000 tastes_3 tastes_12'
+LARGE = 'small_nested written_out_draws many_classes many_tastes many_dummies many_dummies_x2 '
+LARGE += 'locations catalog_96 catalog_96_diverging'
 DRAW_TYPES = ['NORMAL', 'NORMAL_HALTON2', 'NORMAL_MLHS', 'NORMAL_MLHS_ANTI', 'UNIFORM_MLHS']
 STEPS = ['report_200', 'report_1000', 'shares', 'elasticities', 'intervals', 'stability']
 STEPS += ['initial_likelihood', 'choice_sets', 'aggregate', 'repeated', 'mdcev', 'mdcev_large']
@@ -90,7 +93,7 @@ class Benchmark:
             )
 
     def nonlinear(self) -> None:
-        self.against_stock(['nested', 'cross_nested', 'box_cox', 'destinations'])
+        self.against_stock(self.cases or ['nested', 'cross_nested', 'box_cox', 'destinations'])
 
     def repeated(self, module: str, *arguments: object) -> Outcome:
         return median_run([in_fresh_process(module, *arguments) for _ in range(self.repeats)])
@@ -137,7 +140,7 @@ class Benchmark:
             print_line(case, *_beside(stock, ours), *_costs(*whole)[:3])
 
     def mixed(self) -> None:
-        self.against_stock(['mixed', 'swissmetro_panel'])
+        self.against_stock(self.cases or ['mixed', 'swissmetro_panel'])
 
     def engine(self) -> None:
         self.against_stock(self.cases or ENGINE_CASES)
@@ -148,11 +151,24 @@ class Benchmark:
             ('size_terms', 'alternatives'),
             ('hybrid_panel', 'indicators'),
             ('wide_panel', 'tasks'),
+            ('long_history', 'tasks'),
         ):
             (small,), (large,) = self.medians(case, 'auto'), self.medians(f'{case}_x10', 'auto')
             times = [f'{run["seconds"]:.2f}' for run in (small, large)]
             ratio, memory = f'{large["seconds"] / small["seconds"]:.1f}', f'{large["peak_gb"]:.2f}'
             print_line(case, what, *times, ratio, memory, large['converged'])
+        small, large = (self.repeated('steps', f'all_shares_{n}', 'star') for n in (30, 300))
+        figures = small['seconds'], large['seconds'], large['seconds'] / small['seconds']
+        print_line(
+            'all_shares', 'alternatives', *(f'{x:.2f}' for x in (*figures, large['peak_gb'])), ''
+        )
+
+    def large(self) -> None:
+        print_header('Model', 'Seconds', 'GB', 'Log likelihood', 'Converged')
+        for case in self.cases or LARGE.split():
+            (run,) = self.medians(case, 'auto')
+            figures = (f'{run[key]:.2f}' for key in ('seconds', 'peak_gb', 'log_likelihood'))
+            print_line(case, *figures, run['converged'])
 
     def baseline(self) -> None:
         """A baseline that takes over ten seconds is run once."""
@@ -211,7 +227,7 @@ class Benchmark:
                 limit = (self.limit or 120) if case == 'mnl_m' else None
                 run = ours
                 if method != 'star':
-                    run = in_fresh_process('sampling', case, method, limit=limit)
+                    run = in_fresh_process('sampling', case, method, limit=limit, is_rival=True)
                 if 'unfinished' in run:
                     print_line(case, method, f'stopped at {limit:.0f}', *[''] * 5)
                     continue
@@ -227,7 +243,7 @@ class Benchmark:
                 print_line(case, method, *cells, f'{run["peak_gb"]:.2f}', f'{gap:.1f}')
 
     def workflow(self) -> None:
-        self.against_stock(['bootstrap', 'catalog'])
+        self.against_stock(self.cases or ['bootstrap', 'catalog'])
 
     def schedules(self) -> None:
         print_header(
@@ -243,7 +259,7 @@ class Benchmark:
 
     def peers(self) -> None:
         if self.peers_python is None:
-            print('\nNo comparison with Larch and xlogit: give --peers.')
+            print('\nNo comparison with other packages: give --peers.')
             return
         print_header(
             'Model',
@@ -255,30 +271,20 @@ class Benchmark:
             'STAR, GB',
             'Log likelihood gained',
         )
-        both = ['larch', 'xlogit']
-        rivals = {
-            'mnl_s': both,
-            'mnl_m': both,
-            'mnl_l': both,
-            'nested': both[:1],
-            'mixed': both[1:],
-            'panel': both[1:],
-        }
+        every = ['larch', 'torchdcm', 'xlogit']
+        rivals = dict.fromkeys(['mnl_s', 'mnl_m', 'mnl_l'], every)
+        rivals |= dict.fromkeys(['nested', 'small_nested'], every[:2])
+        rivals |= dict.fromkeys(['mixed', 'panel'], every[1:]) | {'written_out_draws': ['torchdcm']}
+        rivals = {case: rivals[case] for case in self.cases or rivals}
         with tempfile.TemporaryDirectory() as folder:
             in_fresh_process('peers.export', folder)
-            # Larch caches its compiled kernels, as we do.
-            in_fresh_process('peers.measure', 'mnl_s', 'larch', folder, python=self.peers_python)
+            run = partial(in_fresh_process, python=self.peers_python, DESIGNS=folder)
+            # Larch caches its compiled kernels, which a first run would pay for.
+            run('peers.measure', 'small_nested', 'larch', 'warm-up')
             for case, packages in rivals.items():
                 (ours,) = self.medians(case, 'auto')
                 for package in packages:
-                    theirs = in_fresh_process(
-                        'peers.measure',
-                        case,
-                        package,
-                        folder,
-                        python=self.peers_python,
-                        limit=self.limit,
-                    )
+                    theirs = run('peers.measure', case, package, limit=self.limit, is_rival=True)
                     print_line(case, package, *_beside(theirs, ours))
 
 
@@ -314,7 +320,7 @@ if __name__ == '__main__':
         'suites', nargs='*', metavar='SUITE', help=f'of {", ".join(SUITES)}; logit by default'
     )
     parser.add_argument('--repeats', type=int, default=3, help='runs of STAR behind each median')
-    parser.add_argument('--peers', help='a Python that has larch and xlogit')
+    parser.add_argument('--peers', help='a Python that has larch, torchdcm and xlogit')
     parser.add_argument(
         '--limit', type=float, help='seconds after which Biogeme or a peer is stopped'
     )
@@ -323,7 +329,7 @@ if __name__ == '__main__':
     parser.add_argument(
         '--cases',
         nargs='+',
-        help='the cases for engine, baseline, integration, making, schedules, steps or scripts',
+        help="only these of a suite's cases",
     )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

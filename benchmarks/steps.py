@@ -20,7 +20,7 @@ from biogeme.database import Database
 from biogeme.expressions import Derive, MonteCarlo, MultipleSum, Numeric, Variable
 from biogeme.mdcev import Generalized
 from biogeme.sampling_of_alternatives import ChoiceSetsGeneration
-from cases import CASES, london, mnl_l, swissmetro
+from cases import CASES, large, london, mnl_l, swissmetro
 from cases.base import beta, normal, quiet_model
 from cases.shops import shops
 from measure import peak_memory
@@ -152,7 +152,13 @@ def choice_sets(_: bool) -> Callable[[], Any]:
     return lambda: ChoiceSetsGeneration(context).sample_and_merge().dataframe['distance_0'].sum()
 
 
+def all_shares(alternatives: int, _: bool) -> Callable[[], Any]:
+    case, values = large.all_shares(alternatives), {f'b{k}': 0.5 for k in range(3)}
+    return lambda: case.model().simulate(values)['share 0'].sum()
+
+
 STEPS: dict[str, Step] = {
+    **{f'all_shares_{count}': partial(all_shares, count) for count in (30, 300)},
     'report_200': partial(report, 200),
     'report_1000': partial(report, 1000),
     'shares': partial(london_forecast, False),

@@ -1,1 +1,1 @@
-"""Larch and xlogit on the London models."""
+"""Larch, xlogit and TorchDCM on the models that they share with Biogeme."""

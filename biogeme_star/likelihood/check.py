@@ -152,6 +152,13 @@ class SpotCheck:
             return Fault.NOT_FINITE
         assert here.hessian is not None
         assert here.bhhh is not None
+        # The values that were compared with the formula may come from a pass of their own.
+        if not _agree(
+            objective.values(theta, sample) @ sample.weights,
+            np.array(here.value),
+            1 + _TELLING * abs(here.value),
+        ):
+            return Fault.VALUE
         scores = objective.by_unit(partial(_scores, theta), sample)
         bhhh = weighted_outer_product(scores * typical[:, None], sample.weights)
         if not _agree(here.bhhh * typical * typical[:, None], bhhh, 1 + np.abs(bhhh).max()):

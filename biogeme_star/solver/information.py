@@ -167,17 +167,21 @@ def information_at(
     return Information(hessian, bhhh, meat is not None, basis)
 
 
+def vanishing_scores(here: Evaluation) -> Mask:
+    """The parameters whose scores are only what the search has left, in every unit."""
+    if here.hessian is None or here.bhhh is None:
+        return np.zeros(len(here.gradient), dtype=bool)
+    return here.bhhh.diagonal() < _VANISHED * np.abs(here.hessian.diagonal())
+
+
 def without_scores(here: Evaluation, information: Information) -> Mask:
     """The parameters whose scores vanish in every unit or cluster, and so leave no sandwich.
 
     That is so if one unit or one cluster alone determines a parameter.
     """
-    if here.hessian is None or here.bhhh is None:
-        return np.zeros(len(here.gradient), dtype=bool)
-    by_unit, curvatures = here.bhhh.diagonal(), np.abs(here.hessian.diagonal())
-    vanished = by_unit < _VANISHED * curvatures
-    if information.has_meat and information.hessian is not None:
+    vanished = vanishing_scores(here)
+    if information.has_meat and not (information.hessian is None or here.bhhh is None):
         # The scale of the weights is in all the ratios alike.
-        ratios = information.unrebased()[1].diagonal() / by_unit
+        ratios = information.unrebased()[1].diagonal() / here.bhhh.diagonal()
         vanished |= ratios < _VANISHED * np.nan_to_num(ratios, posinf=0).max()
     return vanished

@@ -8,6 +8,7 @@ from biogeme_star.likelihood.objective import Objective
 from biogeme_star.likelihood.rebased import Rebased, weak_directions
 from biogeme_star.solver.diagnosis import Diagnosis, diagnose
 from biogeme_star.solver.evaluator import Evaluator
+from biogeme_star.solver.information import vanishing_scores
 from biogeme_star.solver.records import Settings, Solution, Status
 from biogeme_star.solver.search import Search
 
@@ -50,7 +51,9 @@ def without_collinearity(outcome: Outcome, plain: Evaluator, settings: Settings)
     if solution.status.is_cut_short or bhhh is None or not np.isfinite(bhhh).all():
         return outcome
     inside = (plain.lower < theta) & (theta < plain.upper)
-    inside &= ~(outcome.diagnosis.inert | outcome.diagnosis.flat)
+    inside &= ~(
+        outcome.diagnosis.inert | outcome.diagnosis.flat | vanishing_scores(solution.evaluation)
+    )
     directions = weak_directions(objective, theta, full, bhhh, inside)
     if not directions.size:
         return outcome

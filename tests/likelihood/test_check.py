@@ -92,10 +92,10 @@ def test_a_wrong_formula_for_nests_is_caught(monkeypatch):
 def test_a_fault_shows_where_every_likelihood_is_tiny(monkeypatch):
     objective, problem = objective_of(logit_model(trips(300).assign(choice=1, av2=1)))
     point = np.array([{'asc2': 60.0}.get(name, 0.1) for name in problem.model.names])
-    check, scores = SpotCheck(problem), LogitObjective.block_scores
+    check, values = SpotCheck(problem), LogitObjective.block_values
     assert objective.path == LOGIT
     assert check.has_values(objective, point)
-    monkeypatch.setattr(LogitObjective, 'block_scores', lambda s, x, b: scores(s, x * 1.0001, b))
+    monkeypatch.setattr(LogitObjective, 'block_values', lambda s, x, b: values(s, x * 1.0001, b))
     assert not check.has_values(objective, point)
 
 
