@@ -94,7 +94,9 @@ def groups_from(
     groups = {'posterior': of_draws(chains.draws)}
     groups['log_likelihood'] = groups['posterior'][[last]].rename({last: CHOICE_LABEL})
     groups['sample_stats'] = _dataset({name: (STEPS, x) for name, x in chains.statistics.items()})
-    groups['constant_data'] = _dataset({name: (ROWS, x[rows]) for name, x in columns.items()})
+    groups['constant_data'] = _dataset(
+        {name: (ROWS, x[rows]) for name, x in columns.items() if '/' not in name and name != ROWS}
+    )
     try:
         groups |= (
             {'prior': of_draws(_prior_draws(posterior, prior_count, rng))} if prior_count else {}

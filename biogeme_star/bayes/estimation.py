@@ -3,6 +3,7 @@
 import logging
 import shutil
 import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
@@ -13,15 +14,15 @@ from biogeme.bayesian_estimation import RawBayesianResults
 from biogeme.biogeme import BIOGEME
 
 from biogeme_star.bayes import independence
-from biogeme_star.bayes.arrays import groups_from, inference_data
+from biogeme_star.bayes.arrays import STEPS, groups_from, inference_data
 from biogeme_star.bayes.chains import Chains, Request
 from biogeme_star.bayes.findings import findings
 from biogeme_star.bayes.kernels import Scores
 from biogeme_star.bayes.laplace import Laplace, approximate
-from biogeme_star.bayes.posterior import ROWS, Posterior, read_posterior
+from biogeme_star.bayes.posterior import PERSONS, ROWS, Posterior, read_posterior
 from biogeme_star.bayes.reports import write_reports
 from biogeme_star.bayes.results import StarBayesianResults
-from biogeme_star.errors import OptionError
+from biogeme_star.errors import ModelError, OptionError
 from biogeme_star.host.estimate import starting_theta
 from biogeme_star.host.read.specification import read_options
 from biogeme_star.host.write.saved_iterations import SavedIterations
@@ -32,6 +33,16 @@ from biogeme_star.threads import single_threaded_blas
 
 logger = logging.getLogger('biogeme.star')
 _CRITERIA = 'calculate_likelihood', 'calculate_waic', 'calculate_loo'
+
+
+def _check_names(posterior: Posterior) -> None:
+    names = [*STEPS, ROWS, PERSONS, *posterior.problem.model.names, *posterior.arrays]
+    for name, count in Counter(names).items():
+        if count > 1 or '/' in name:
+            raise ModelError(
+                f'The results cannot hold the name {name!r}. A name must be unique, have no "/", '
+                f'and be none of {names[:4]}.'
+            )
 
 
 def _check_room(biogeme: BIOGEME, posterior: Posterior, request: Request, prior_count: int) -> None:
@@ -81,6 +92,7 @@ def estimate(
     if any(wanted.values()) and not wanted['calculate_likelihood']:
         raise OptionError('calculate_loo and calculate_waic need calculate_likelihood=True.')
     prior_count = request.bayesian_draws if setting('sample_from_prior') else 0
+    _check_names(posterior)
     _check_room(biogeme, posterior, request, prior_count)
 
     model, options = posterior.problem.model, read_options(biogeme, algorithm)

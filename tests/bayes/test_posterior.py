@@ -203,6 +203,8 @@ NORMAL = beta('m') + beta('s', 1) * Draws('xi', 'NORMAL')
     [
         (log(MonteCarlo(logit(utilities(NORMAL)))), 'Leave out MonteCarlo'),
         (loglogit(utilities(NORMAL)), 'inside a DistributedParameter'),
+        (loglogit(utilities(beta('cost/income'))), "cannot hold the name 'cost/income'"),
+        (loglogit(utilities(beta('chain'))), "cannot hold the name 'chain'"),
         (
             loglogit(utilities(DistributedParameter('t', NORMAL * exp(Variable('cost1'))))),
             "'cost1' varies within a person",
