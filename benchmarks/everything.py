@@ -1,6 +1,6 @@
 """Make every table of the manual from the code as it is, one after another.
 
-Usage: python everything.py FOLDER [--peers PYTHON] [--only NAME ...]
+Usage: python everything.py FOLDER [--peers PYTHON] [--repeats N] [--only NAME ...]
 
 Each part's tables go to a file in the folder, and each timed run is kept there too. A further call
 resumes. After an edit of the package, it repeats STAR's runs and keeps those of the rivals.
@@ -32,6 +32,7 @@ if __name__ == '__main__':
     parser.add_argument('folder', type=Path)
     parser.add_argument('--peers', help='a Python that has larch, torchdcm and xlogit')
     parser.add_argument('--only', nargs='+', choices=PARTS, default=list(PARTS))
+    parser.add_argument('--repeats', default='3', help='runs of STAR behind each median')
     options = parser.parse_args()
     runs, tables = (options.folder.resolve() / name for name in ('runs', code_version()))
     for folder in (runs, tables):
@@ -41,6 +42,7 @@ if __name__ == '__main__':
             continue
         if not (path := tables / f'{name}.md').exists():
             extra = ['--peers', options.peers] if name == 'peers' else []
+            extra += ['--repeats', options.repeats] if PARTS[name][0] == 'run' else []
             command, environment = [sys.executable, '-m', *PARTS[name], *extra], {KEPT: str(runs)}
             text = subprocess.check_output(command, cwd=HERE, env=os.environ | environment)
             path.write_bytes(text)
