@@ -223,14 +223,11 @@ class Benchmark:
         print_header('Model', 'Sampler', *figures, 'Gap to STAR')
         for case in self.cases or ['logit', 'nested', 'panel', 'mnl_m']:
             ours = self.repeated('sampling', case, 'star')
-            for method in ('star', 'stock', 'nutpie')[: 2 if case == 'mnl_m' else 3]:
-                limit = (self.limit or 120) if case == 'mnl_m' else None
+            # Biogeme 3.3.5 cannot build a PyMC model with MNL-M's BelongsTo.
+            for method in ('star', 'stock', 'nutpie')[: 1 if case == 'mnl_m' else 3]:
                 run = ours
                 if method != 'star':
-                    run = in_fresh_process('sampling', case, method, limit=limit, is_rival=True)
-                if 'unfinished' in run:
-                    print_line(case, method, f'stopped at {limit:.0f}', *[''] * 5)
-                    continue
+                    run = in_fresh_process('sampling', case, method, is_rival=True)
                 moves = np.subtract(run['moments'], ours['moments'])
                 gap = np.abs(moves / np.hypot(run['errors'], ours['errors'])).max()
                 size, seconds = run['effective'], run['seconds']

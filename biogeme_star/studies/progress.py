@@ -16,10 +16,17 @@ logger = logging.getLogger('biogeme.star')
 DELAY = 2.0
 
 
+class _Bar(tqdm):
+    # No monitor thread: one that wakes while Python 3.12 shuts down can crash the process.
+    monitor_interval = 0
+
+
 def progress_bar(description: str, total: int | None = None) -> Any:
     # With None, tqdm stays silent unless it writes to a terminal. A notebook is not one.
     disable = False if 'ipykernel' in sys.modules else None
-    return tqdm(desc=description, total=total, delay=DELAY, disable=disable, leave=False)
+    return _Bar(
+        desc=description, total=total, delay=DELAY, disable=disable, leave=False, miniters=1
+    )
 
 
 @contextmanager

@@ -405,3 +405,9 @@ def test_an_interrupted_catalog_still_logs_its_finished_entries(monkeypatch, cap
     with pytest.raises(KeyboardInterrupt):
         catalog_model(max_iterations=1, number_of_jobs=1).estimate_catalog(algorithm=star_newton)
     assert 'did not converge' in caplog.text
+
+
+def test_a_progress_bar_starts_no_thread():
+    with progress.progress_bar('Any') as bar:
+        assert 'monitor' not in vars(type(bar))
+        assert type(bar).monitor_interval == 0
