@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import termios
+import threading
 from dataclasses import fields
 from inspect import signature
 from pathlib import Path
@@ -50,6 +51,7 @@ from biogeme_star import __main__ as program
 from biogeme_star.host import catalog
 from biogeme_star.likelihood.logit import LogitObjective
 from biogeme_star.solver.fit import Estimator
+from biogeme_star.studies import progress
 
 
 def test_enable_can_be_undone():
@@ -407,7 +409,8 @@ def test_an_interrupted_catalog_still_logs_its_finished_entries(monkeypatch, cap
     assert 'did not converge' in caplog.text
 
 
-def test_a_progress_bar_starts_no_thread():
-    with progress.progress_bar('Any') as bar:
-        assert 'monitor' not in vars(type(bar))
-        assert type(bar).monitor_interval == 0
+def test_a_progress_bar_starts_no_thread(monkeypatch):
+    monkeypatch.setattr(progress.tqdm, 'monitor', None)
+    before = set(threading.enumerate())
+    with progress.progress_bar('Any'):
+        assert set(threading.enumerate()) <= before
