@@ -110,7 +110,7 @@ def report(runs: Runs, folder: Path) -> None:
 
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument('--seeds', type=int, default=10, help='at least 2; each takes about a minute')
+    parser.add_argument('--seeds', type=int, default=10, help='at least 2; each takes a minute')
     parser.add_argument('--output', type=Path, default=HERE.parent / 'docs' / 'figures')
     parser.add_argument(
         '--runs', type=Path, help='a JSON file for the runs: if it exists, nothing is measured'
