@@ -155,7 +155,8 @@ class Refinement:
         ):
             survey, accuracy = larger, accuracy_of(larger, last, is_optimum=False)
         # On few outer points, the gap between two inner rules would be mostly noise.
-        if slack == 1 and self._inner_error is None:
+        # The gap grows with the inner deviations, so each optimum has it measured anew.
+        if slack == 1 and (is_optimum or self._inner_error is None):
             survey, accuracy = self._with_inner_points(survey, accuracy, last)
         return survey, accuracy
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from biogeme_star import ModelError, StarNewton
+from biogeme_star.solver.accuracy import Accuracy
 
 TRUE = {'b': -1.0, 's_between': 1.0, 's_within': 1.2, 'c': 1.0}
 ROWS = 8
@@ -84,3 +85,9 @@ def test_without_an_outer_draw_the_error_says_how_to_mark_one():
 def test_biogemes_draws_cannot_be_nested_and_the_error_names_the_option():
     with pytest.raises(ModelError, match="integration='adaptive'"):
         on_draws(logit_model(choices(20), formula(), panel=True))
+
+
+def test_the_inner_rule_is_judged_at_the_final_estimates(calls):
+    gaps = calls(Accuracy, 'beside')
+    results = star(logit_model(choices(150), formula(), panel=True))
+    assert_allclose(gaps[-1][1].theta, results.beta_values)
