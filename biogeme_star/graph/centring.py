@@ -16,8 +16,8 @@ _LINEAR = frozenset({Op.PARAMETER, Op.CONSTANT, Op.PRODUCT, Op.SUM})
 
 class Change(NamedTuple):
     apply: Callable[[Node], Node]
-    #: The parameters that scale the changed draws.
-    deviations: list[str]
+    #: The formulas of parameters that scale the changed draws.
+    deviations: list[Node]
 
 
 def _scale(term: Node, draw: Node) -> Node | None:
@@ -48,7 +48,7 @@ def _change_of_variables(
         return Node(Op.SUM, (graph.add(*terms), *(x for x in node.args if x not in terms)))
 
     changes: dict[Node, Node] = {}
-    log_densities, deviations = [], list[str]()
+    log_densities, deviations = [], list[Node]()
     sums = graph.find([graph.transform(root, [Op.SUM], grouped)], Op.SUM)
     for node in sorted(sums, key=lambda node: len(graph.find([node], Op.DRAW))):
         terms = list(filter(is_unit_level, node.args))
@@ -60,7 +60,7 @@ def _change_of_variables(
         rest = graph.rewrite(graph.add(*(term for term in terms if term not in own)), changes)
         moved = graph.multiply(graph.subtract(frozen(whole), rest), graph.divide(graph.ONE, scale))
         changes[draw] = moved
-        deviations += scale.parameters
+        deviations.append(scale)
         if len(terms) == len(node.args):
             changes[node] = frozen(node)
         squares = graph.subtract(graph.multiply(draw, draw), graph.multiply(moved, moved))
@@ -99,5 +99,5 @@ def centring(
     def changed(term: Node, key: Class) -> Node:
         return changes[key].apply(term) if key in changes else term
 
-    deviations = [name for change in changes.values() for name in change.deviations]
+    deviations = [scale for change in changes.values() for scale in change.deviations]
     return Change(lambda node: with_classes(node, changed), deviations) if changes else None

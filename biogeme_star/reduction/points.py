@@ -38,8 +38,8 @@ _SHRINKAGE = 0.1
 # each further variable, the old mean and covariance count as this many more points, and the
 # shrinkage fades at this rate. These did best for 8 to 30 variables.
 _FEW_VARIABLES, _MEAN_INERTIA, _COVARIANCE_INERTIA, _FADING = 7, 0.3, 7, 0.12
-# Beyond this many deviations, the prior's density would underflow in a few dimensions.
-_FARTHEST_MEAN = 12.0
+#: Beyond this many deviations, the prior's density would underflow in a few dimensions.
+FARTHEST_MEAN = 12.0
 
 
 def points_of_the_prior(problem: Problem, sample: Sample, level: int | None = None) -> Sample:
@@ -144,7 +144,7 @@ class Survey:
         covariances += move[..., None] * move[:, :, None] / (effective + 1) ** 2
         is_known = np.isfinite(covariances).all(axis=(2, 3))[..., None]
         roots = np.linalg.cholesky(np.where(is_known[..., None], covariances, earlier))
-        means = np.where(is_known, means, old.means).clip(-_FARTHEST_MEAN, _FARTHEST_MEAN)
+        means = np.where(is_known, means, old.means).clip(-FARTHEST_MEAN, FARTHEST_MEAN)
         return replace(old, means=means, roots=roots, replicate=old.replicate + 2)
 
     def on(self, points: Points) -> 'Survey':

@@ -145,10 +145,12 @@ class Estimator:
         is_refit: bool = False,
         initial_value: float | None = None,
         integration: Integration | None = None,
+        to_beat: float = -np.inf,
     ) -> Fit:
         """A refit starts near its optimum, and may take the ``integration`` of the first fit.
 
-        Giving the ``initial_value`` saves a pass.
+        Giving the ``initial_value`` saves a pass. An optimum that is clearly below the log
+        likelihood ``to_beat`` is integrated only roughly.
         """
         units = Sample.from_weights(self.problem.weights if weights is None else weights)
         # Overflow is an ordinary event at a trial point, and the search tests for it.
@@ -157,7 +159,9 @@ class Estimator:
                 began = time.perf_counter()
                 algorithm, seed = (self.options.algorithm, self.options.seed)
                 stages = Stages(algorithm, self.settings, self.roles, seed, observer)
-                solution, used = self._searched(stages, start, units, is_refit, integration)
+                solution, used = self._searched(
+                    stages, start, units, is_refit, integration, to_beat
+                )
                 selection = self.selection_in(used.form if used else Form())
                 if selection.confirm(stages.evaluator.objective, solution.theta):
                     break
@@ -173,6 +177,7 @@ class Estimator:
         units: Sample,
         is_refit: bool,
         given: Integration | None,
+        to_beat: float,
     ) -> tuple[Solution, Integration | None]:
         def objective_in(form: Form) -> Objective:
             return self.selection_in(form).objective
@@ -185,7 +190,7 @@ class Estimator:
             # A deviation has the sign of its start, or else is positive.
             signs = np.where(start == 0, np.finfo(np.float64).eps, start)
             mirrored = partial(self.labels.with_signs_of, signs, scales=np.ones(len(start)))
-            refinement = Refinement(objective_in, stages, mirrored)
+            refinement = Refinement(objective_in, stages, mirrored, to_beat)
             solution, found = refinement.run(start, units, is_refit)
             return stages.joined(solution), found
         solution = stages(objective := self.selection.objective, units, start)

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
-from biogeme_star.arrays import Floats
+from biogeme_star import graph
+from biogeme_star.arrays import Floats, Mask
 from biogeme_star.data.blocks import Sample
 from biogeme_star.data.forms import Form
+from biogeme_star.graph.numeric import Program
 from biogeme_star.likelihood.objective import Objective
-from biogeme_star.reduction.points import Survey, first_survey, points_of_the_prior
+from biogeme_star.reduction.points import FARTHEST_MEAN, Survey, first_survey, points_of_the_prior
 from biogeme_star.solver.accuracy import ESTIMATE_TOLERANCE, Accuracy
 from biogeme_star.solver.integration import Integration, accuracy_of, is_small_gap, summary_of
 from biogeme_star.solver.records import Solution, Status
@@ -29,19 +32,41 @@ _ALL_NOISE = 0.5
 # A variable is centred if the units' own data say more about it than the prior does, by this
 # factor. Then the derivatives of the prior are the smoother ones (Papaspiliopoulos et al., 2007).
 _INFORMATIVE = 1.5
+# A centred deviation keeps within these ratios to that at its centre. Below, it may be on its way
+# to 0, where it cannot be centred. Above, the points end under 5 deviations from the mean.
+_LEAST_RATIO, _MOST_RATIO = 0.5, 1.5
+# An optimum has lost if it is this many times (1 + the points' error) below the one to beat.
+_CLEARLY_LOWER = 3
+
+
+class _Round(NamedTuple):
+    """Where the latest search ended, and on which points."""
+
+    survey: Survey
+    form: Form
+    held: Mask
+    #: ``None`` before the first search of a refit.
+    solution: Solution | None
+    #: Whether the search ran to its end, and whether it began far from there.
+    is_optimum: bool = False
+    has_moved: bool = False
 
 
 class Refinement:
-    """``objective_in`` gives the objective in a form, and ``mirrored`` sets a theta's signs."""
+    """``objective_in`` gives the objective in a form, and ``mirrored`` sets a theta's signs.
+
+    An optimum whose log likelihood is clearly below ``to_beat`` gets no further points.
+    """
 
     def __init__(
         self,
         objective_in: Callable[[Form], Objective],
         search: Stages,
         mirrored: Callable[[Floats], Floats],
+        to_beat: float,
     ) -> None:
         self._objective_in, self._search, self._mirrored = objective_in, search, mirrored
-        self._form, self._may_centre = Form(), True
+        self._form, self._may_centre, self._to_beat = Form(), True, to_beat
         self._inner_error: tuple[float, float] | None = None
 
     def _first(self, start: Floats, full: Sample) -> Solution:
@@ -60,18 +85,20 @@ class Refinement:
         theta = first.theta if is_refit else self._mirrored(first.theta)
         return first_survey(self._objective_in(self._form), theta, first.sample)
 
-    def _has_left_its_centre(self, theta: Floats) -> bool:
-        """A deviation that has halved may be on its way to 0, where it cannot be centred."""
-        problem = self._objective_in(Form()).problem
-        if (change := self._form.centring(problem)) is None:
+    def _has_left_its_centre(self, survey: Survey) -> bool:
+        """Whether the random coefficients now lie beyond what the centred points can reach."""
+        problem, points = self._objective_in(Form()).problem, survey.sample.points
+        if points is None or (change := self._form.centring(problem)) is None:
             return False
-        is_centred = np.isin(problem.model.names, change.deviations)
-        return bool((2 * np.abs(theta) < np.abs(self._form.centre))[is_centred].any())
+        parameters = list(map(graph.parameter, problem.model.names))
+        now, then = (
+            np.array(Program(change.deviations)(dict(zip(parameters, theta, strict=True))))
+            for theta in (survey.theta, self._form.centre)
+        )
+        is_near = (now / then >= _LEAST_RATIO) & (now / then <= _MOST_RATIO)
+        return not (is_near.all() and np.abs(points.means).max() < FARTHEST_MEAN)
 
-    def _searched(
-        self, survey: Survey, accuracy: Accuracy, may_be_rough: bool
-    ) -> tuple[Solution, bool]:
-        """The next solution, and whether its search ran to the end."""
+    def _searched(self, survey: Survey, accuracy: Accuracy, may_be_rough: bool) -> _Round:
         is_rough = may_be_rough and accuracy.distance > _NEAR and not accuracy.passes
         steps = _MOST_CENTRED_STEPS if may_be_rough and self._form.centred else None
         solution = self._search(
@@ -83,72 +110,66 @@ class Refinement:
             at_start=accuracy.evaluation,
             held=accuracy.held,
         )
-        return solution, not (is_rough or (steps and solution.status is Status.MAX_ITERATIONS))
+        is_optimum = not (is_rough or (steps and solution.status is Status.MAX_ITERATIONS))
+        has_moved = accuracy.distance > _NEAR or not is_optimum
+        survey = replace(survey, theta=solution.theta)
+        return _Round(survey, self._form, accuracy.held, solution, is_optimum, has_moved)
+
+    def _needs_a_fresh_start(self, last: _Round, is_refit: bool) -> bool:
+        theta, may_mirror = last.survey.theta, not (is_refit or last.is_optimum)
+        is_mirrored = may_mirror and bool((self._mirrored(theta) != theta).any())
+        return is_mirrored or self._has_left_its_centre(last.survey)
 
     def run(self, start: Floats, units: Sample, is_refit: bool) -> tuple[Solution, Integration]:
         objective = self._objective_in(self._form)
         full = points_of_the_prior(objective.problem, units)
-        solution = None if is_refit else self._first(start, full)
-        form, survey = (
-            self._form,
-            Survey(objective, start if solution is None else solution.theta, full),
-        )
-        held, is_optimum, has_moved, verdict = np.zeros(len(start), dtype=bool), False, False, None
+        first = None if is_refit else self._first(start, full)
+        survey = Survey(objective, start if first is None else first.theta, full)
+        last, verdict = _Round(survey, self._form, np.zeros(len(start), dtype=bool), first), None
         try:
             for number in range(_MOST_SEARCHES):
-                if solution is not None and solution.status is Status.INTERRUPTED:
+                if last.solution is not None and last.solution.status is Status.INTERRUPTED:
                     break
-                first, may_be_rough = survey, number < _MOST_ROUGH
-                is_mirrored = (
-                    not (is_refit or is_optimum)
-                    and (self._mirrored(survey.theta) != survey.theta).any()
-                )
-                if not number or is_mirrored or self._has_left_its_centre(survey.theta):
-                    first, is_optimum, has_moved = self._settled(survey, is_refit), False, False
-                better, accuracy = self._refined(
-                    first, solution, is_optimum, has_moved, may_be_rough
-                )
-                is_same = better.sample == survey.sample and self._form == form
-                if is_optimum and is_same and accuracy.held.sum() == held.sum():
+                here, may_be_rough = last, number < _MOST_ROUGH
+                if not number or self._needs_a_fresh_start(last, is_refit):
+                    survey = self._settled(last.survey, is_refit)
+                    here = _Round(survey, self._form, last.held, last.solution)
+                survey, accuracy = self._refined(here, may_be_rough)
+                is_same = survey.sample == last.survey.sample and self._form == last.form
+                if here.is_optimum and is_same and accuracy.held.sum() == last.held.sum():
                     verdict = accuracy
                     break
-                solution, is_optimum = self._searched(better, accuracy, may_be_rough)
-                form, survey, held = (
-                    self._form,
-                    replace(better, theta=solution.theta),
-                    accuracy.held,
-                )
-                has_moved = accuracy.distance > _NEAR or not is_optimum
+                last = self._searched(survey, accuracy, may_be_rough)
         except KeyboardInterrupt:
-            if solution is None:
+            if last.solution is None:
                 raise
-            solution = replace(solution, status=Status.INTERRUPTED)
-        assert solution is not None
-        verdict = verdict or accuracy_of(survey, solution, is_optimum)
-        summary = summary_of(form, survey, verdict, self._inner_error, is_read=not is_refit)
-        return solution, replace(summary, held=held)
+            last = last._replace(solution=replace(last.solution, status=Status.INTERRUPTED))
+        assert last.solution is not None
+        verdict = verdict or accuracy_of(last.survey, last.solution, last.is_optimum)
+        summary = summary_of(last.form, last.survey, verdict, self._inner_error, not is_refit)
+        return last.solution, replace(summary, held=last.held)
 
-    def _refined(
-        self,
-        survey: Survey,
-        last: Solution | None,
-        is_optimum: bool,
-        has_moved: bool,
-        may_be_rough: bool,
-    ) -> tuple[Survey, Accuracy]:
+    def _is_beaten(self, survey: Survey, accuracy: Accuracy) -> bool:
+        shortfall = (self._to_beat - accuracy.evaluation.value) / survey.weight_scale
+        margin = _CLEARLY_LOWER * (1 + accuracy.value_error)
+        return accuracy.distance <= _NEAR and shortfall > margin
+
+    def _refined(self, here: _Round, may_be_rough: bool) -> tuple[Survey, Accuracy]:
         """Points that pass, or that exhaust the budget."""
-        if has_moved and not is_optimum:
-            survey = survey.settled()
+        last, is_optimum = here.solution, here.is_optimum
+        survey = here.survey.settled() if here.has_moved and not is_optimum else here.survey
         accuracy = accuracy_of(survey, last, is_optimum)
         if is_optimum and last is not None and last.status is Status.DIVERGING:
             # More points give no estimates where there are none.
             return survey, accuracy
-        if has_moved and is_optimum and not accuracy.passes:
-            return self._refined(survey, last, False, has_moved, may_be_rough)
+        if here.has_moved and is_optimum and not accuracy.passes:
+            return self._refined(here._replace(is_optimum=False), may_be_rough)
         slack = max(1.0, accuracy.distance / _NEAR * (may_be_rough and not is_optimum))
         # Points that pass here may still hold a search back, if they move with the parameters.
         if self._may_centre and (slack > 1 or not accuracy.passes):
             survey, accuracy = self._centred(survey, accuracy, last)
+        if self._is_beaten(survey, accuracy):
+            return survey, accuracy
         share = _BUDGET_WHILE_FAR if slack > 1 else 1.0
         while larger := survey.grown(
             accuracy.variances / slack**2, min(share, accuracy.budget_share)

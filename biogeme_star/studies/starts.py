@@ -219,7 +219,12 @@ class _Multistart:
         )
 
     def _finish(self, start: Floats, steps: tuple[Iteration, ...] = ()) -> Optimum:
-        fit = uninterrupted(self._estimator.fit(start, initial_value=self._first.initial_value))
+        leader, initial_value = self.optima.best, self._first.initial_value
+        # A lower optimum takes the lead from one that is not regular.
+        to_beat = leader.value if self.optima.is_regular(leader) else -math.inf
+        fit = uninterrupted(
+            self._estimator.fit(start, initial_value=initial_value, to_beat=to_beat)
+        )
         self.epochs += fit.solution.epochs
         if self.optima.would_lead(found := Optimum.of(fit)):
             steps += tuple(s.after(steps[-1]) if steps else s for s in fit.solution.iterations)

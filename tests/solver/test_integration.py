@@ -33,9 +33,11 @@ from numpy.testing import assert_allclose
 
 from biogeme_star import OptionError, StarNewton, history, rough_estimate
 from biogeme_star.data.blocks import Sample
+from biogeme_star.data.forms import Form
 from biogeme_star.host.read import draws as host_draws
 from biogeme_star.host.read.specification import prepare
 from biogeme_star.reduction import points
+from biogeme_star.solver.refinement import Refinement
 
 VALUE_ERROR = 'Integration error of the log likelihood'
 ESTIMATE_ERROR = 'Integration error of the estimates'
@@ -45,8 +47,8 @@ def method(results):
     return results.optimization_messages['Integration']
 
 
-def assert_exact(results, mixture):
-    exact = IntegralOracle(mixture).optimum(results.get_beta_values())
+def assert_exact(results, mixture, oracle_points=None):
+    exact = IntegralOracle(mixture, oracle_points).optimum(results.get_beta_values())
     found, messages = gaps(results, mixture, exact), results.optimization_messages
     assert results.algorithm_has_converged
     assert method(results).startswith('Adaptive')
@@ -454,3 +456,39 @@ def test_a_deviation_near_zero_has_only_its_classical_error():
     assert 0 < abs(results.beta_values[position]) < 0.1
     assert np.flatnonzero(np.isnan(errors(results))).tolist() == [position]
     assert_allclose(errors(results, 'rao_cramer')[position], 0.37, rtol=0.1)
+
+
+def test_deviations_far_above_those_of_the_first_search_are_exact(calls):
+    whole, arrays = swissmetro(), ('attributes', 'available', 'choices')
+    repeated = {name: np.repeat(getattr(whole, name)[::8], 10, axis=1) for name in arrays}
+    mixture = replace(whole, **repeated, terms=whole.terms[:6], is_uniform=whole.is_uniform[:2])
+    centrings = calls(Refinement, '_centred')
+    assert_exact(star(mixture.model()), mixture, 2**13)
+    assert len(centrings) > 1
+
+
+@pytest.mark.parametrize('deviation', [beta('s', 1), exp(beta('s'))], ids=['plain', 'log'])
+@pytest.mark.parametrize(
+    ('ratio', 'has_left'), [(0.4, True), (0.9, False), (1.3, False), (2, True)]
+)
+def test_a_centred_deviation_is_judged_by_its_own_size(deviation, ratio, has_left):
+    time = beta('b_time') + deviation * Draws('xi', 'NORMAL')
+    formula = log(MonteCarlo(trajectory(utilities(time))))
+    estimator = prepare(logit_model(trips(60), formula, panel=True), StarNewton())
+    problem, centre = estimator.problem, estimator.problem.model.initial
+    position, theta = problem.model.names.index('s'), centre.copy()
+    theta[position] = ratio if centre[position] else np.log(ratio)
+    refinement = Refinement(lambda form: estimator.selection_in(form).objective, None, None, 0)
+    refinement._form = Form(centred=(frozenset({'xi'}),), centre=tuple(centre))
+    sample = points.points_of_the_prior(problem, Sample.from_weights(problem.weights))
+    assert refinement._has_left_its_centre(points.Survey(None, theta, sample)) == has_left
+
+
+def test_an_optimum_that_has_clearly_lost_gets_no_further_points():
+    estimator = prepare(swissmetro().model(), StarNewton())
+    start = estimator.problem.model.initial
+    exact = estimator.fit(start)
+    close, beaten = (estimator.fit(start, to_beat=exact.value + gap) for gap in (1, 20))
+    assert close.value == exact.value
+    assert beaten.integration.points.count < exact.integration.points.count
+    assert beaten.value == pytest.approx(exact.value, abs=0.5)
