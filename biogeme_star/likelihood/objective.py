@@ -157,6 +157,8 @@ class Objective(Kernel):
     precision: float = float(np.finfo(np.float64).eps)
     #: How far, as a share, a unit's value may be from that of the formula as it was read.
     value_tolerance = 1e-7
+    #: How many times the usual rows a block of a sum has.
+    block_growth = 1
 
     @abstractmethod
     def evaluate_block(self, theta: Floats, block: Sample, need: Need) -> Evaluation: ...
@@ -198,7 +200,9 @@ class Objective(Kernel):
         """Σ function(objective, block)."""
         cost = self.cost.hessian if Need.HESSIAN in need else self.cost.gradient
         work = cost * len(sample) * self.draws(sample) / self.problem.number_of_draws
-        return self.sum_of(function, sample, self.block_rows(sample, need), work)
+        return self.sum_of(
+            function, sample, self.block_growth * self.block_rows(sample, need), work
+        )
 
     def by_unit(self, function: Callable[[Any, Sample], Floats], sample: Sample) -> Floats:
         """The results of function(objective, block), whose last axis is the units."""

@@ -1,7 +1,6 @@
 """Pilot fits: climb from a candidate on few rows and draws, to see where it leads."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
-from biogeme_star.likelihood.objective import Need
+from biogeme_star.likelihood.objective import Need, Objective
 from biogeme_star.reduction.points import Survey, points_of_the_prior
 from biogeme_star.reduction.schedules import Population
 from biogeme_star.solver.evaluator import Evaluator
@@ -27,6 +26,11 @@ _TOLERANCE, _MOST_STEPS = 1e-4, 80
 _LEAST_ERROR, _ERROR_FACTOR = 0.01, 4
 # The least units, units for each parameter, and draws. Small classes need more to show.
 _SIZES, _SIZES_WITH_CLASSES = (300, 20, 16), (1000, 40, 100)
+# A pilot fit has one thread, which keeps its last block loaded. With blocks this many times the
+# usual 4 MB, one block holds most samples, and the hundreds of passes load it only once.
+_BLOCK_GROWTH = 16
+# A pilot fit need not come nearer to its optimum than this share of the error of its draws.
+_SHARE_OF_THE_ERROR = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +66,6 @@ class Pilot:
         sample, units = _sample(estimator, has_classes), np.count_nonzero(whole.weights)
         self._problem, self._build = whole.on(sample), objective.builder or type(objective)
         self._roles, self._magnitudes = estimator.roles, whole.magnitudes
-        settings = estimator.settings(objective)
-        steps = min(settings.max_iterations, _MOST_STEPS * (1 if settings.newton else 3))
-        self._settings = replace(
-            settings, tolerance=max(settings.tolerance, _TOLERANCE), max_iterations=steps
-        )
         self.weights, self.has_few_draws = sample.weights, bool(sample.count)
         self._full = replace(sample, units=np.arange(len(sample)), draws=None)
         self._rows = Sample(sample.units, sample.weights) if len(sample) < units else None
@@ -84,9 +83,18 @@ class Pilot:
         self.error = float(
             whole.weights.sum() / units * size * ((units / len(sample) - 1) / 2 + by_draws)
         )
+        settings = estimator.settings(objective)
+        steps = min(settings.max_iterations, _MOST_STEPS * (1 if settings.newton else 3))
+        tolerance = max(settings.tolerance, _TOLERANCE, _SHARE_OF_THE_ERROR * size * by_draws)
+        self._settings = replace(settings, tolerance=tolerance, max_iterations=steps)
 
     def _prepare(self) -> None:
-        self._objective = once(partial(self._build, self._problem, 1))
+        self._objective = once(self._new_objective)
+
+    def _new_objective(self) -> Objective:
+        objective = self._build(self._problem, 1)
+        objective.block_growth = _BLOCK_GROWTH
+        return objective
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {'_objective': None}

@@ -12,11 +12,13 @@ from cases import CASES
 from cases.base import beta
 from cases.classes import latent_class_panel
 from cases.families import loglogit, random_model, trips, utilities
-from cases.large import written_out_draws
+from cases.large import many_classes, written_out_draws
 from helpers import ROOT, on_draws, star
 from numpy.testing import assert_allclose
 
 from biogeme_star import OptionError, StarNewton, history, optima, star_newton
+from biogeme_star.engine.inputs import Inputs
+from biogeme_star.host.read.specification import prepare
 from biogeme_star.solver.fit import Estimator
 from biogeme_star.solver.records import Status
 from biogeme_star.studies.candidates import Candidates
@@ -68,7 +70,7 @@ def test_a_latent_variables_effect_is_tried_with_both_signs(seed, rows):
     assert exact > star(guided, starts=1).final_log_likelihood - 0.05
 
 
-def test_a_lower_scout_that_never_came_to_rest_is_not_finished(calls, monkeypatch):
+def test_a_lower_pilot_fit_that_never_came_to_rest_is_not_finished(calls, monkeypatch):
     def restless(pilot, start):
         trial = climb(pilot, start)
         if start[3] < 0:
@@ -81,7 +83,7 @@ def test_a_lower_scout_that_never_came_to_rest_is_not_finished(calls, monkeypatc
     assert len(fits) == 1
 
 
-def test_a_class_of_a_few_outliers_is_found_from_lopsided_shares(monkeypatch):
+def test_a_class_of_a_few_outliers_is_found_from_a_small_share(monkeypatch):
     found = star(random_model('latent_class', 755, 400))
     assert found.algorithm_has_converged
     assert abs(found.get_beta_values()['class_asc']) > 2
@@ -90,7 +92,7 @@ def test_a_class_of_a_few_outliers_is_found_from_lopsided_shares(monkeypatch):
     assert found.final_log_likelihood > even.final_log_likelihood + 0.4
 
 
-def test_a_given_number_of_starts_has_lopsided_ones_too(calls):
+def test_a_given_number_of_starts_has_some_with_a_small_class(calls):
     with_small_class = calls(Candidates, 'with_small_class')
     results = star(random_model('latent_class', 755, 400), starts=21)
     assert len(with_small_class) == 4
@@ -200,3 +202,10 @@ def test_draws_that_are_written_out_are_no_classes(calls):
     pilots, results = calls(Pilot, 'climb'), star(written_out_draws(8).model())
     assert results.algorithm_has_converged
     assert not pilots
+
+
+def test_a_pilot_loads_its_sample_far_less_often_than_it_passes_over_it(calls):
+    estimator = prepare(many_classes(3).model(), star_newton)
+    start = np.random.default_rng(0).normal(size=len(estimator.problem.model.names))
+    pilot, loads = Pilot(estimator, True, start), calls(Inputs, 'load')
+    assert len(pilot.climb(start).steps) > 2 * len(loads)
