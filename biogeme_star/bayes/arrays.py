@@ -60,6 +60,16 @@ class _OnDemand(BackendArray):
         return indexing.NumpyIndexingAdapter, (self._values((slice(None),) * 3),)
 
 
+def origin_of(variable: Any) -> _OnDemand | None:
+    """What works out a variable's values, unless they have been loaded, changed or sliced."""
+    lazy = variable._data
+    origin = lazy.array if isinstance(lazy, indexing.LazilyIndexedArray) else None
+    is_whole = isinstance(origin, _OnDemand) and all(
+        isinstance(x, slice) and x == slice(None) for x in lazy.key.tuple
+    )
+    return origin if is_whole else None
+
+
 def _dataset(variables: dict[str, Any]) -> xr.Dataset:
     dataset = xr.Dataset(variables)
     return dataset.assign_coords({name: np.arange(size) for name, size in dataset.sizes.items()})

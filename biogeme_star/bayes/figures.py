@@ -1,4 +1,4 @@
-"""The diagnostic figures of a report. ArviZ's take longer than the sampling, and stop at 40."""
+"""The diagnostic figures of a report. ArviZ's take longer than the sampling."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping

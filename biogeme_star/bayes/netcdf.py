@@ -10,7 +10,7 @@ import h5netcdf
 import numpy as np
 from biogeme.bayesian_estimation import RawBayesianResults
 
-from biogeme_star.bayes.arrays import STEPS, groups_of, inference_data
+from biogeme_star.bayes.arrays import STEPS, groups_of, inference_data, origin_of
 from biogeme_star.engine.instructions import LANES
 from biogeme_star.host.write.files import draft_of
 from biogeme_star.host.write.reports import ShownAs
@@ -24,7 +24,7 @@ def _is_large(array: Any) -> bool:
     return array.dims[:-1] == STEPS and array.dtype == np.float64
 
 
-def _copy(source: Any, target: Any, threads: int) -> None:
+def _copy(source: Any, targets: list[Any], threads: int) -> None:
     (chains, steps, rows), lock = source.shape, threading.Lock()
 
     def write(corner: tuple[int, int, int]) -> None:
@@ -32,7 +32,8 @@ def _copy(source: Any, target: Any, threads: int) -> None:
         tile = chain, slice(step, min(step + LANES, steps)), slice(row, min(row + _TILE_ROWS, rows))
         values = np.ascontiguousarray(source[tile])
         with lock:
-            target[tile] = values
+            for target in targets:
+                target[tile] = values
 
     corners = product(range(chains), range(0, steps, LANES), range(0, rows, _TILE_ROWS))
     list(map_in_threads(write, list(corners), threads))
@@ -50,9 +51,13 @@ def write_netcdf(raw: RawBayesianResults, path: Path, threads: int) -> None:
         for name in (name for name, own in rest.items() if not own.data_vars):
             rest[name].to_netcdf(draft, mode='a', group=name, engine='h5netcdf')
         with h5netcdf.File(draft, 'a') as file:
-            for group, names in large.items():
-                for name in names:
-                    source = groups[group][name].variable
-                    target = file[group].create_variable(name, source.dims, source.dtype)
-                    target.attrs.update(source.attrs)
-                    _copy(source, target, threads)
+            # The log likelihood stands in two groups, and is worked out once for both.
+            copies: dict[Any, tuple[Any, list[Any]]] = {}
+            for group, name in ((key, x) for key, names in large.items() for x in names):
+                source = groups[group][name].variable
+                target = file[group].create_variable(name, source.dims, source.dtype)
+                target.attrs.update(source.attrs)
+                values = origin_of(source) or (group, name)
+                copies.setdefault(values, (source, []))[1].append(target)
+            for source, targets in copies.values():
+                _copy(source, targets, threads)

@@ -20,6 +20,8 @@ from biogeme_star.host.write.reports import ShownAs, as_text
 _HAS_SUMMARIES = INSTALLED.micro >= 3
 # Our findings follow this heading of Biogeme's page.
 _HEADING = b'<h1>Bayesian estimation report</h1>'
+# ArviZ's limit, and so Biogeme's. A parameter's three panels take 60 ms to draw.
+_MOST_PANELS = 40
 
 
 def _escaped(results: StarBayesianResults) -> StarBayesianResults:
@@ -50,7 +52,11 @@ def _figures(results: StarBayesianResults, page: Path) -> str:
     folder = page.with_name(page.stem + ('' if _HAS_SUMMARIES else '_figs'))
     folder.mkdir(exist_ok=True)
     groups, text = groups_of(results.idata), '<h1>Diagnostics</h1>\n'
-    draws = {name: groups['posterior'][name].to_numpy() for name in results.beta_names}
+    names, betas = results.beta_names, results.parameter_estimates()
+    if len(names) > _MOST_PANELS:
+        names = sorted(names, key=lambda name: betas[name].effective_sample_size_bulk)
+        text += f'<p>These are the {_MOST_PANELS} parameters with the fewest effective draws.</p>\n'
+    draws = {name: groups['posterior'][name].to_numpy() for name in names[:_MOST_PANELS]}
     energy = groups['sample_stats'].get('energy')
     for name, caption, figure in diagnostics(draws, None if energy is None else energy.to_numpy()):
         figure.savefig(folder / f'{name}.png', pil_kwargs={'compress_level': 1})

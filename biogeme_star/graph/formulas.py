@@ -47,7 +47,9 @@ def _relative_exp(x: Node) -> Node:
     for order in range(_SERIES_TERMS, 0, -1):
         series = add(multiply(series, x), constant(1 / math.factorial(order)))
     small = _apply(Op.LESS, multiply(x, x), _SERIES_BELOW**2)
-    return _apply(Op.WHERE, small, series, graph.divide(subtract(graph.exp(x), ONE), x))
+    # A quotient would spend more on telling 0/0 than on dividing.
+    closed_form = multiply(subtract(graph.exp(x), ONE), graph.divide(ONE, x))
+    return _apply(Op.WHERE, small, series, closed_form)
 
 
 def _box_cox(node: Node) -> Node:

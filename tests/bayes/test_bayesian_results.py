@@ -30,7 +30,7 @@ from tqdm import tqdm
 
 import biogeme_star
 from biogeme_star import star_newton
-from biogeme_star.bayes import estimation, independence, nuts
+from biogeme_star.bayes import estimation, independence, netcdf, nuts, reports
 from biogeme_star.bayes.criteria import criteria
 from biogeme_star.bayes.results import StarBayesianResults
 from biogeme_star.errors import OptionError
@@ -193,3 +193,24 @@ def test_a_bayesian_simulation_is_biogemes(calls):
     del results.idata.posterior['log_like'], results.idata.posterior['obs']
     assert_frame_equal(ours, model.simulate_bayesian(results, **options), check_index_type=False)
     assert len(runs) == 1
+
+
+@pytest.mark.versions
+def test_the_files_two_log_likelihoods_are_worked_out_once_unless_one_was_changed(calls):
+    results, copies = sampled(bayesian(bayesian_draws=20)), calls(netcdf, '_copy')
+    results.dump('same.nc')
+    assert sorted(len(targets) for _, targets, _ in copies) == [1, 2]
+    group = results.idata.log_likelihood
+    group[CHOICE_LABEL] = group[CHOICE_LABEL] + 1
+    results.dump('changed.nc')
+    stored = BayesianResults.from_netcdf('changed.nc').idata
+    assert_allclose(stored.log_likelihood[CHOICE_LABEL], stored.posterior['log_like'] + 1)
+
+
+def test_of_many_parameters_the_figures_show_those_that_mixed_worst(calls, monkeypatch):
+    monkeypatch.setattr(reports, '_MOST_PANELS', 2)
+    drawn = calls(reports, 'diagnostics')
+    betas = sampled(bayesian(generate_html=True)).parameter_estimates()
+    names = sorted(betas, key=lambda name: betas[name].effective_sample_size_bulk)
+    assert list(drawn[0][0]) == names[:2]
+    assert 'the 2 parameters with the fewest' in Path('model.html').read_text()
