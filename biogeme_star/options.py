@@ -28,9 +28,9 @@ def check_positive(name: str, value: object) -> None:
         raise OptionError(f'{name} must be a positive number, not {value!r}.')
 
 
-def check_size(size: object) -> None:
-    if not _is_whole(size, least=1):
-        raise OptionError(f'size must be a whole number from 1, not {size!r}.')
+def check_whole(name: str, value: object, least: int = 1) -> None:
+    if not _is_whole(value, least):
+        raise OptionError(f'{name} must be a whole number from {least}, not {value!r}.')
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from biogeme_star.errors import OptionError
 from biogeme_star.host.estimate import log_outcome
 from biogeme_star.host.read.specification import prepare
 from biogeme_star.host.write.results import build_results
-from biogeme_star.options import Method, check_size
+from biogeme_star.options import Method, check_whole
 from biogeme_star.reduction.schedules import Population
 from biogeme_star.solver.fit import Estimator, Fit
 from biogeme_star.solver.information import scaled_inverse
@@ -55,7 +55,7 @@ def rough_estimate(
         raise OptionError(f'Expected a BIOGEME object, not a {type(model).__name__}.')
     algorithm = Method(schedule='full', seed=seed)
     if size is not None:
-        check_size(size)
+        check_whole('size', size)
     estimator = prepare(model, algorithm)
     problem = estimator.problem
     size = size or max(_LEAST_UNITS, _UNITS_PER_PARAMETER * len(problem.model.names))

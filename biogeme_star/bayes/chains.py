@@ -1,13 +1,13 @@
 """What a sampler is asked for, and what it gives."""
 
 from dataclasses import dataclass, fields
-from numbers import Integral
 
 import numpy as np
 from biogeme.biogeme import BIOGEME
 
 from biogeme_star.bayes.kernels import Draws
 from biogeme_star.errors import OptionError
+from biogeme_star.options import check_whole
 
 #: ArviZ gives no diagnostics for a chain with fewer draws.
 LEAST_DRAWS = 4
@@ -28,8 +28,7 @@ class Request:
 
     def __post_init__(self) -> None:
         for name, least in (('chains', 1), ('warmup', 1), ('bayesian_draws', LEAST_DRAWS)):
-            if not (isinstance(value := getattr(self, name), Integral) and int(value) >= least):
-                raise OptionError(f'{name} must be a whole number from {least}, not {value!r}.')
+            check_whole(name, getattr(self, name), least)
         if not 0 < self.target_accept < 1:
             raise OptionError(f'target_accept must be between 0 and 1, not {self.target_accept}.')
 

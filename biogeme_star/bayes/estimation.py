@@ -5,7 +5,6 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from biogeme_star.bayes.posterior import PERSONS, ROWS, Posterior, read_posterio
 from biogeme_star.bayes.reports import write_reports
 from biogeme_star.bayes.results import StarBayesianResults
 from biogeme_star.errors import ModelError, OptionError
-from biogeme_star.host.estimate import starting_theta
+from biogeme_star.host.estimate import resumed_theta
 from biogeme_star.host.read.specification import read_options
 from biogeme_star.host.write.saved_iterations import SavedIterations
 from biogeme_star.memory import available_memory
@@ -97,8 +96,7 @@ def estimate(
 
     model, options = posterior.problem.model, read_options(biogeme, algorithm)
     saved, rng = SavedIterations(biogeme, model.names), np.random.default_rng(options.seed)
-    resumed = replace(model, initial=starting_theta(model, saved.read()))
-    laplace = approximate(posterior, starting_theta(resumed, starting_values), options)
+    laplace = approximate(posterior, resumed_theta(model, saved, starting_values), options)
     chains = _sampled(posterior, laplace, request, rng, options.threads)
     saved.write(chains.draws.thetas.mean(axis=(1, 2)))
 

@@ -20,10 +20,9 @@ _SAMPLED_ROWS, _BLOCK_ROWS = 256, 2**15
 
 def _cells(program: Program, problem: Problem, rows: Integers | slice) -> list[np.ndarray]:
     """The output, the row among these and the value of each cell that is not 0."""
-    known = {x: problem.table.columns[x.payload][rows] for x in program.columns}
     count, parts = len(problem.table.labels[rows]), []
     with np.errstate(all='ignore'):
-        for output, values in program.results(known):
+        for output, values in program.results(problem.table.columns_of(program, rows)):
             places = np.flatnonzero((values := np.broadcast_to(values, count)) != 0)
             parts.append((np.full(len(places), output), places, values[places]))
     return [np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -121,14 +121,14 @@ class Table:
     def with_columns(self, columns: dict[str, Floats]) -> Table:
         return replace(self, columns=self.columns | columns)
 
-    def _columns_of(self, program: Program, rows: slice | Integers) -> dict[Node, Floats]:
+    def columns_of(self, program: Program, rows: slice | Integers) -> dict[Node, Floats]:
         return {node: self.columns[node.payload][rows] for node in program.columns}
 
     def on_rows(self, program: Program, rows: slice | Integers) -> list[Any]:
-        return program(self._columns_of(program, rows))
+        return program(self.columns_of(program, rows))
 
     def fill(self, target: Floats, program: Program, rows: slice | Integers) -> None:
-        for position, values in program.results(self._columns_of(program, rows)):
+        for position, values in program.results(self.columns_of(program, rows)):
             target[position] = values
 
     def tabulate(self, nodes: Sequence[Node], threads: int = 1) -> Floats:

@@ -62,6 +62,13 @@ def starting_theta(model: Model, values: Mapping[str, float] | None) -> Floats:
     return np.array(theta, dtype=np.float64)
 
 
+def resumed_theta(
+    model: Model, saved: SavedIterations, values: Mapping[str, float] | None
+) -> Floats:
+    """Given values come before those of a saved iteration, and those before the initial ones."""
+    return starting_theta(replace(model, initial=starting_theta(model, saved.read())), values)
+
+
 def findings(fit: Fit, optima: Optima | None) -> Iterator[tuple[int, str]]:
     """What the log says of a fit, with the levels."""
     for field, text in _WARNINGS.items():
@@ -96,8 +103,7 @@ def _fit(
     estimator = prepare(biogeme, algorithm)
     problem = estimator.problem
     saved = SavedIterations(biogeme, problem.model.names)
-    resumed = replace(problem.model, initial=starting_theta(problem.model, saved.read()))
-    start = starting_theta(resumed, starting_values)
+    start = resumed_theta(problem.model, saved, starting_values)
     with iteration_reporter(biogeme.model_name) as report:
 
         def observe(record: Iteration) -> None:

@@ -15,7 +15,7 @@ from joblib import cpu_count
 from biogeme_star.arrays import Floats
 from biogeme_star.data.table import Table
 from biogeme_star.errors import DataError, OptionError
-from biogeme_star.host.simulation import all_formulas, stand_in, theta_of
+from biogeme_star.host.simulation import all_formulas, stand_in, theta_or_initial
 from biogeme_star.host.star_results import StarResults
 from biogeme_star.host.switch import take_algorithm
 from biogeme_star.memory import rows_in_block
@@ -55,10 +55,8 @@ def _parts(model: Mdcev, database: Database, algorithm: Method) -> Floats:
             own = group.get(key)
             formulas[f'{name}[{key}]'] = Numeric(_PARTS.get(name, 1)) if own is None else 1 * own
     forecast = all_formulas(stand_in(database, formulas), algorithm)
-    values = dict(zip(forecast.model.names, forecast.model.initial, strict=True))
-    if model.estimation_results is not None:
-        values |= model.estimation_results.get_beta_values()
-    (found,) = forecast(theta_of(forecast.model, values)[None])
+    values = {} if model.estimation_results is None else model.estimation_results.get_beta_values()
+    (found,) = forecast(theta_or_initial(forecast.model, values)[None])
     lowest = [-np.inf, 0, 0 if profile is Translated else -np.inf, 0, -np.inf, 0]
     limits = np.repeat(
         [lowest, [np.inf, np.inf, 1, np.inf, np.inf, np.inf]], len(groups['scale']), 1

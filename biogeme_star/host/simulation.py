@@ -122,6 +122,10 @@ def theta_of(model: Model, values: Mapping[str, float] | None) -> Floats:
         raise OptionError(f'The value of a Beta is not a number: {error}') from error
 
 
+def theta_or_initial(model: Model, values: Mapping[str, float]) -> Floats:
+    return theta_of(model, dict(zip(model.names, model.initial, strict=True)) | dict(values))
+
+
 def simulate(
     biogeme: BIOGEME, algorithm: Method, the_beta_values: Mapping[str, float] | None
 ) -> pd.DataFrame:
@@ -162,7 +166,7 @@ def _total(biogeme: BIOGEME, algorithm: Method, values: Mapping[str, float]) -> 
     if biogeme.log_like is None:
         raise ModelError('No log likelihood function has been specified.')
     model = read_formulas(biogeme, root)
-    theta = theta_of(model, dict(zip(model.names, model.initial, strict=True)) | dict(values))
+    theta = theta_or_initial(model, values)
     return float(_simulator(biogeme, algorithm, model, evaluator_draws)(theta[None]).sum())
 
 

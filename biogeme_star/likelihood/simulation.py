@@ -139,7 +139,7 @@ class Simulator(Kernel):
     def block_values(self, thetas: Floats, block: Sample) -> Floats:
         table, program = self.problem.table, self._program
         rows = (table.rows_of if self.by_row else table.first_rows)(block.units)
-        known = {node: table.columns[node.payload][rows] for node in program.columns}
+        known = table.columns_of(program, rows)
         result = np.empty((len(thetas), len(program.outputs), len(rows)))
         for target, theta, cores in zip(result, thetas, self._cores(thetas, block), strict=True):
             known.update(

@@ -16,7 +16,7 @@ from biogeme_star.data.problem import Problem
 from biogeme_star.data.table import Table
 from biogeme_star.data.weights import MERGED, REDUCED
 from biogeme_star.errors import DataError, OptionError
-from biogeme_star.options import check_positive, check_seed, check_size
+from biogeme_star.options import check_positive, check_seed, check_whole
 from biogeme_star.reduction.units import problem_buckets, unit_buckets
 
 Column: TypeAlias = str | Variable
@@ -108,7 +108,7 @@ class DatabaseReducer:
         if (size is None) == (width is None):
             raise OptionError('Give either size= or width=.')
         if size is not None:
-            check_size(size)
+            check_whole('size', size)
         elif width != 0:
             check_positive('width', width)
         database = self._database
