@@ -14,17 +14,19 @@ from pathlib import Path
 
 from runner import HERE, KEPT, code_version
 
-SUITES = 'logit scripts large growth integration steps making schedules scale cluster bayesian '
-SUITES += 'nonlinear mixed workflow'
-PARTS = {name: ['run', name] for name in SUITES.split()} | {
-    'engine': ['run', 'engine', '--limit', '120'],
-    'peers': ['run', 'peers', '--limit', '300'],
-    'study': ['study.report'],
+SUITES = 'logit scripts large growth integration steps making schedules scale cluster bayesian'
+# Biogeme would take many minutes for most models of these suites.
+LIMITED_SUITES = 'nonlinear mixed engine workflow'
+PARTS = {
+    **{name: ['run', name] for name in SUITES.split()},
+    **{name: ['run', name, '--limit', '75'] for name in LIMITED_SUITES.split()},
+    'peers': ['run', 'peers', '--limit', '45'],
+    'study': ['study.report', '--seeds', '5'],
     'widths': ['study.widths'],
     'mixtures': ['integrals', 'mixtures'],
     'figure': ['integrals', 'figure'],
     **{name: [name] for name in ('floor', 'checks', 'reduction', 'calibration', 'starts')},
-    'agreement': ['agreement'],
+    'agreement': ['agreement', '--count', '600'],
 }
 
 if __name__ == '__main__':
