@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 
@@ -10,8 +11,15 @@ os.environ['XLA_FLAGS'] = '--xla_backend_optimization_level=0'
 
 
 def pytest_configure():
-    """At its first import of a day, ArviZ writes a file. Workers would multistart to do so."""
+    """At its first import of a day, ArviZ writes a file. Workers would race to do so."""
     importlib.import_module('biogeme.biogeme')
+
+
+@pytest.fixture(autouse=True, scope='module')
+def without_old_objects():
+    """JAX keeps millions of objects, which each full garbage collection would scan again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

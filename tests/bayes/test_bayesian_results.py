@@ -116,7 +116,16 @@ def test_arrays_can_be_indexed_copied_and_pickled_whatever_becomes_of_the_frame(
     )
 
 
+@pytest.fixture
+def as_in_a_terminal():
+    """A process that was started in the background ignores Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @on_both_samplers
+@pytest.mark.usefixtures('as_in_a_terminal')
 def test_ctrl_c_keeps_what_was_drawn(build, monkeypatch, caplog):
     class Interrupting(tqdm):
         done, is_sent = 0, False
