@@ -19,8 +19,8 @@ SUITES = 'logit scripts large growth integration steps making schedules scale cl
 LIMITED_SUITES = 'nonlinear mixed engine workflow'
 PARTS = {
     **{name: ['run', name] for name in SUITES.split()},
-    **{name: ['run', name, '--limit', '75'] for name in LIMITED_SUITES.split()},
-    'peers': ['run', 'peers', '--limit', '45'],
+    **{name: ['run', name, '--limit', '60'] for name in LIMITED_SUITES.split()},
+    'peers': ['run', 'peers', '--limit', '40'],
     'study': ['study.report', '--seeds', '5'],
     'widths': ['study.widths'],
     'mixtures': ['integrals', 'mixtures'],
