@@ -21,6 +21,7 @@ from cases.families import (
 )
 from cases.hostile import nested
 from helpers import (
+    BIOGEME_VERSION,
     ENGINE,
     EVERYTHING,
     GENERAL,
@@ -53,6 +54,9 @@ def test_the_interpreter_is_for_no_one_processor():
 
 @pytest.mark.parametrize('seed', range(24))
 def test_random_likelihoods_match_biogeme(seed):
+    if seed in (12, 13, 15) and BIOGEME_VERSION.micro < 3:
+        pytest.skip('Biogeme 3.3.2 takes minutes to compile this Hessian')
+
     def build():
         panel = seed % 3 == 0
         formula = random_likelihood(np.random.default_rng(seed), panel)
