@@ -1,6 +1,7 @@
 """Pilot fits: climb from a candidate on few rows and draws, to see where it leads."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from biogeme_star.arrays import Floats
 from biogeme_star.data.blocks import Sample
-from biogeme_star.likelihood.objective import Need, Objective
+from biogeme_star.data.problem import Problem
+from biogeme_star.likelihood.objective import Builder, Need, Objective
 from biogeme_star.reduction.points import Survey, points_of_the_prior
 from biogeme_star.reduction.schedules import Population
 from biogeme_star.solver.evaluator import Evaluator
@@ -58,6 +60,12 @@ def _sample(estimator: Estimator, has_classes: bool) -> Sample:
     return replace(sample, draws=draws) if 2 * draws <= problem.number_of_draws else sample
 
 
+def _with_large_blocks(build: Builder, problem: Problem) -> Objective:
+    objective = build(problem, 1)
+    objective.block_growth = _BLOCK_GROWTH
+    return objective
+
+
 class Pilot:
     """It holds its sample alone, so it is quick to send to a worker."""
 
@@ -89,12 +97,7 @@ class Pilot:
         self._settings = replace(settings, tolerance=tolerance, max_iterations=steps)
 
     def _prepare(self) -> None:
-        self._objective = once(self._new_objective)
-
-    def _new_objective(self) -> Objective:
-        objective = self._build(self._problem, 1)
-        objective.block_growth = _BLOCK_GROWTH
-        return objective
+        self._objective = once(partial(_with_large_blocks, self._build, self._problem))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {'_objective': None}
